@@ -1,0 +1,1 @@
+"""The rules for joins. `rules.py` is the place to start reading."""

@@ -1,0 +1,285 @@
+"""What each event, deadline and change of nodes does to a join.
+
+    none --event--> waiting --verdict, cancel, release or deadline--> marker --forgotten--> none
+
+Kafka may bring an event before an earlier one from another partition, and before a deadline that
+preceded it has been judged. So an event past a deadline ends nothing: it is *held*, as an entry that
+is due at its own time, and takes its turn when all that came before has been seen.
+"""
+
+from msgspec import Raw
+
+from ...schemas.events import Event, Status
+from ...schemas.jsontext import dumps
+from ...schemas.limits import MAX_RESULT_BYTES
+from ...schemas.results import Outcome
+from ..nodes.bindings import Feed
+from ..nodes.catalog import Catalog
+from ..nodes.plan import Plan
+from ..records import Output, Record, passed_on
+from ..state import due_at, mark_key, remembered, timed
+from ..step import Loads, Step
+from . import admission
+from .admission import Refusal
+from .arrivals import Arrival, Via, arrival, pack
+from .ledger import PAGE_BYTES, Ledger
+from .results import OUTGROWN, as_event, build_result
+from .stored import (
+    Join,
+    Queue,
+    Slot,
+    branch_key,
+    decode_marker,
+    encode_marker,
+    held_key,
+    names_in,
+    slot_key,
+)
+from .verdict import verdict
+
+_CHAINED_STATUS: dict[Outcome, Status] = {"merged": "success", "skipped": "skipped"}
+_ORDERED: dict[str | None, Outcome] = {"cancel": "cancelled", "release": "merged"}
+
+
+class Machine:
+    def __init__(self, step: Step, catalog: Catalog) -> None:
+        self._step = step
+        self._catalog = catalog
+        self.ledger = Ledger(step, catalog)
+        # Everything up to this time has been seen, so an event of this time waits for nothing.
+        self.settled_ms = -1
+
+    def arrive(self, arrived: Arrival) -> Loads:
+        step, catalog = self._step, self._catalog
+        event, key, node_id = arrived.event, arrived.key, arrived.event.merge_node_id
+        slot = self.ledger.slot(key)
+        if slot.join is not None and node_id in catalog.moves:
+            yield from self.move(key)
+        if self._must_wait(arrived, slot):
+            self._hold(arrived, slot)
+            return
+
+        if (join := slot.join) is not None:
+            plan = catalog.plan(node_id, join.version)
+            if arrived.via and not self._listens(plan, arrived.via):
+                return
+        elif (opening := self._plan_to_open(arrived)) is not None:
+            plan, at = opening, arrived.record.at
+            join = Join(plan.version, at, at, at, plan.deadline(at), [])
+        else:
+            return
+
+        if key in self.ledger.paged:
+            yield from step.need(self.branch_keys(arrived))
+        if refusal := self._admit(plan, join, arrived):
+            self._refuse(arrived, refusal)
+            return
+        slot.join = join
+        self.ledger.changed[key] = node_id
+        outcome = _ORDERED.get(event.type) or verdict(plan, join)
+        if outcome or join.size > MAX_RESULT_BYTES:
+            released = event.type == "release"
+            yield from self._end(plan, join, arrived, outcome or "failed", released=released)
+            return
+        if join.unpaged_size > PAGE_BYTES:
+            self.ledger.turn_page(plan, join, arrived.marker_key)
+        self._note_deadline(join)
+
+    def release_held(self, arrived: Arrival) -> Loads:
+        slot = self.ledger.slot(arrived.key)
+        assert slot.queue is not None, "a held event has no queue"
+        slot.queue.since = arrived.record.at
+        slot.queue.length -= 1
+        if not slot.queue.length:
+            slot.queue = None
+        self.ledger.changed[arrived.key] = arrived.event.merge_node_id
+        yield from self.arrive(arrived)
+
+    def time_out(self, key: bytes) -> Loads:
+        yield from self.move(key)
+        join = self.ledger.slot(key).join
+        if join is None or join.deadline is None or join.deadline > self.settled_ms:
+            return
+        plan = self.ledger.plan_of(key, join)
+        yield from self._end(plan, join, _own_doing(key, join.deadline), "timed_out")
+
+    def move(self, key: bytes) -> Loads:
+        """Follow a change that was made with applyToPending."""
+        join = self.ledger.slot(key).join
+        if join is None:
+            return
+        plan = self._catalog.moved(self.ledger.plan_of(key, join))
+        if plan.version == join.version:
+            return
+        unpaged = join.reports
+        yield from self.ledger.read_pages(key, join)
+        admission.move(join, plan)
+        join.reports = unpaged
+        self.ledger.changed[key] = plan.id
+        if outcome := verdict(plan, join):
+            yield from self._end(plan, join, _own_doing(key, join.latest_at), outcome)
+        else:
+            self._note_deadline(join)
+
+    def branch_keys(self, arrived: Arrival) -> list[bytes]:
+        """Where an earlier report of this branch would be noted, if its join has pages."""
+        join = self.ledger.slot(arrived.key).join
+        if join is None or not join.pages or arrived.event.type != "branch":
+            return []
+        plan = self._catalog.plan(arrived.event.merge_node_id, join.version)
+        branch = admission.identify(plan, join, arrived.event)
+        return [] if isinstance(branch, Refusal) else [branch_key(arrived.marker_key, branch)]
+
+    def _note_deadline(self, join: Join) -> None:
+        if join.deadline is not None and (due := due_at(join.deadline, 1)) < self._step.earliest:
+            self._step.earliest = due
+
+    def _must_wait(self, arrived: Arrival, slot: Slot) -> bool:
+        record, node_id = arrived.record, arrived.event.merge_node_id
+        if not record.exact_time:
+            return False
+        if slot.join is not None and _is_overdue(slot.join, record.at):
+            return True
+        if record.at <= self.settled_ms:
+            return False
+        if slot.queue is not None and slot.queue.since <= record.at:
+            return True
+        # A timeout upstream would reach this join first.
+        for name in self._catalog.above.get(node_id, ()):
+            above = self.ledger.slot(slot_key(name, arrived.execution))
+            if above.join is not None and _is_overdue(above.join, record.at):
+                return True
+            if above.queue is not None and above.queue.since <= record.at:
+                return True
+        return False
+
+    def _hold(self, arrived: Arrival, slot: Slot) -> None:
+        step, record, node_id = self._step, arrived.record, arrived.event.merge_node_id
+        queue = slot.queue = slot.queue or Queue(record.at)
+        queue.since = min(queue.since, record.at)
+        queue.length += 1
+        queue.serial += 1
+        self.ledger.changed[arrived.key] = node_id
+        due, packed = due_at(record.at), pack(record, arrived.event, arrived.via)
+        key = held_key(node_id, record.offset, arrived.marker_key, queue.serial)
+        step.changes[key] = timed(due, packed)
+        step.size += len(packed)
+        step.earliest = min(step.earliest, due)
+
+    def _listens(self, plan: Plan, via: Via) -> bool:
+        """Whether a join on this version takes an event that a topic or a chain made."""
+        if via.feed not in plan.feeds:
+            plan = self._catalog.current.get(plan.id, plan)
+        return plan.feeds.get(via.feed) == via.definition
+
+    def _plan_to_open(self, arrived: Arrival) -> Plan | None:
+        """The version that this event opens a join on. If none, the event has been dealt with."""
+        node_id, via = arrived.event.merge_node_id, arrived.via
+        plan = self._catalog.current.get(node_id)
+        if plan is None:
+            if via is None:
+                self._refuse(arrived, Refusal("unknown_node", f"there is no node {node_id!r}"))
+        elif body := remembered(self._step.get(arrived.marker_key), arrived.record.at):
+            ended = decode_marker(body)
+            if via is None or self._listens(self._catalog.plan(node_id, ended.version), via):
+                problem = f"the join had already ended: {ended.outcome}"
+                self._refuse(arrived, Refusal("late", problem), ended.outcome)
+        elif via is not None and not self._listens(plan, via):
+            pass
+        elif not plan.node.is_active:
+            self._refuse(arrived, Refusal("inactive_node", "the node is switched off"))
+        elif arrived.event.type == "release":
+            self._refuse(arrived, Refusal("not_waiting", "there is no waiting join to release"))
+        else:
+            return plan
+        return None
+
+    def _admit(self, plan: Plan, join: Join, arrived: Arrival) -> Refusal | None:
+        """Change the join by this event, or change nothing and say why not."""
+        event, record = arrived.event, arrived.record
+        count = event.expected_branch_count
+        if count is not None and (refusal := admission.check_count(plan, join, count)):
+            return refusal
+        if event.type == "branch":
+            branch = admission.identify(plan, join, event)
+            if isinstance(branch, Refusal):
+                return branch
+            if join.reported and (
+                first := self.ledger.earlier_status(join, arrived.marker_key, branch)
+            ):
+                return admission.repeat(first, event)
+            if not plan.inputs and (refusal := admission.check_room(plan, join, event)):
+                return refusal
+            admission.add_branch(plan, join, record, event, branch)
+        elif event.type == "open":
+            brings_context = admission.add_context(join, record, event)
+            if not brings_context and count in (None, join.announced):
+                return None
+        if count is not None:
+            join.announced = count
+        if record.at > join.latest_at:
+            join.latest_at = record.at
+        return None
+
+    def _refuse(self, arrived: Arrival, refusal: Refusal, outcome: Outcome | None = None) -> None:
+        event = arrived.event
+        self._step.reject(
+            passed_on(
+                self._catalog.topics,
+                arrived.record,
+                *refusal,
+                mergeNodeId=event.merge_node_id,
+                executionId=arrived.execution,
+                nodeId=event.node_id,
+                outcome=outcome,
+            )
+        )
+
+    def _end(
+        self, plan: Plan, join: Join, cause: Arrival, outcome: Outcome, *, released: bool = False
+    ) -> Loads:
+        step, execution = self._step, cause.execution
+        if join.pages:
+            yield from self.ledger.read_pages(cause.key, join)
+            self.ledger.drop_pages(plan, join, cause.marker_key)
+        completed_at = cause.record.at if outcome == "timed_out" else join.latest_at
+        result, text = build_result(plan, execution, join, outcome, completed_at, released=released)
+        outcome = result.outcome
+        step.publish(Output(plan.result_topics[outcome], execution.encode(), text))
+        step.counts["results", plan.id, outcome] += 1
+        self.ledger.slots[cause.key].join = None
+        self.ledger.changed[cause.key] = plan.id
+        step.changes[cause.marker_key] = encode_marker(
+            completed_at + plan.remember_ms, outcome, plan.version, step.now_ms
+        )
+        if result.error == OUTGROWN:
+            self._return_reports(plan, execution, join)
+        for name in self._catalog.below.get(plan.id, ()):
+            status = _CHAINED_STATUS.get(outcome, "failure")
+            event = Event(name, execution, "branch", plan.id, None, status, Raw(text))
+            was = cause.record
+            record = Record(
+                "", was.origin, was.offset, completed_at, execution.encode(), dumps(event)
+            )
+            record.exact_time = was.exact_time
+            yield from self.arrive(arrival(record, event, Via(Feed("branch", plan.id, None), b"")))
+
+    def _return_reports(self, plan: Plan, execution: str, join: Join) -> None:
+        for report in join.reports:
+            value = as_event(plan, execution, join, report)
+            record = Record("", report.origin, report.offset, report.at, execution.encode(), value)
+            known = {"mergeNodeId": plan.id, "executionId": execution, "nodeId": report.name}
+            self._step.reject(
+                passed_on(self._catalog.topics, record, "too_large", OUTGROWN, **known)
+            )
+
+
+def _is_overdue(join: Join, at_ms: int) -> bool:
+    return join.deadline is not None and join.deadline < at_ms
+
+
+def _own_doing(key: bytes, at_ms: int) -> Arrival:
+    """Stands in as the cause where no event ends a join."""
+    node_id, execution = names_in(key)
+    record = Record("", f"node:{node_id}", 0, at_ms, None, None)
+    return Arrival(record, Event(node_id, execution), execution, key, mark_key(key))

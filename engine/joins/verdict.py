@@ -1,0 +1,46 @@
+"""When a join ends. All modes share this one table."""
+
+from ...schemas.results import Outcome
+from ..nodes.plan import Plan
+from .stored import Join, Report
+
+
+def tally(plan: Plan, join: Join, report: Report) -> None:
+    hits = plan.hits.get(plan.inputs[report.index]) if plan.inputs else plan.open_hits
+    if hits is None:
+        return
+    join.heard += 1
+    status = report.status
+    if status in hits:
+        join.hits += 1
+    if status == "skipped":
+        join.skips += 1
+        join.skip_hits += status in hits
+    elif status == "failure":
+        join.failures += 1
+
+
+def verdict(plan: Plan, join: Join) -> Outcome | None:
+    """The first line that holds gives the outcome; None is to go on waiting."""
+    count = plan.count(join.announced, join.positional)
+    need = plan.need or count
+    hits = join.hits
+    if join.failures:
+        hits += plan.tolerated(join.failures, count)
+    all_heard = count is not None and join.heard >= count
+
+    if need is not None and hits - join.skip_hits >= need:
+        return "merged"
+    if 0 < join.heard == join.skips and plan.node.mode != "conditions":
+        return "skipped" if all_heard else None
+    if all_heard:
+        return "merged" if need is not None and hits >= need else "failed"
+    if hits < join.heard and plan.node.fail_fast and _beyond_reach(plan, join.heard - hits, count):
+        return "failed"
+    return None
+
+
+def _beyond_reach(plan: Plan, misses: int, count: int | None) -> bool:
+    if plan.need is None:
+        return True
+    return count is not None and count - misses < plan.need

@@ -1,0 +1,103 @@
+"""The rules run in one process, on inputs that are in order of time."""
+
+import heapq
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Protocol
+
+from .records import Record
+from .state import NEVER, UNINDEXED, Changes, due_of, is_timed, last_due_at, time_of
+from .step import DueEntry, Loads, Rules, Step
+
+BATCH_RECORDS = 1000
+
+_TIME = attrgetter("at")
+
+
+class LocalStore(Protocol):
+    def load(self, keys: list[bytes]) -> Changes: ...
+
+    def store(self, changes: Changes) -> None: ...
+
+    def due(self, until: int, limit: int) -> list[DueEntry]: ...
+
+    def next_due(self) -> int: ...
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self.entries: dict[bytes, bytes] = {}
+        # An item whose entry has gone or moved stays here until it reaches the top.
+        self._heap: list[DueEntry] = []
+
+    def load(self, keys: list[bytes]) -> Changes:
+        return dict(zip(keys, map(self.entries.get, keys), strict=True))
+
+    def store(self, changes: Changes) -> None:
+        for key, value in changes.items():
+            if value is None:
+                self.entries.pop(key, None)
+                continue
+            self.entries[key] = value
+            if is_timed(key) and UNINDEXED < (due := due_of(value)) < NEVER:
+                heapq.heappush(self._heap, (due, key))
+
+    def due(self, until: int, limit: int) -> list[DueEntry]:
+        found: dict[DueEntry, None] = {}
+        while len(found) < limit and self.next_due() <= until:
+            found[heapq.heappop(self._heap)] = None
+        for entry in found:
+            heapq.heappush(self._heap, entry)
+        return list(found)
+
+    def next_due(self) -> int:
+        while self._heap:
+            due, key = self._heap[0]
+            if (value := self.entries.get(key)) and due_of(value) == due:
+                return due
+            heapq.heappop(self._heap)
+        return NEVER
+
+
+class LocalRunner:
+    """Yields each step once its changes are in the store."""
+
+    def __init__(self, rules: Rules, store: LocalStore) -> None:
+        self.rules = rules
+        self.store = store
+        # A step that stops early wastes what was read for it, so sizes follow what was taken.
+        self._records = self._entries = BATCH_RECORDS
+
+    def take(self, records: Sequence[Record]) -> Iterator[Step]:
+        start = 0
+        while start < len(records):
+            yield from self.advance(records[start].at - 1)
+            end = min(len(records), start + self._records)
+            end = bisect_right(records, time_of(self.store.next_due()), start, end, key=_TIME)
+            step = Step(records[start].at, in_order=True)
+            self._run(step, self.rules.take(step, records[start:end]))
+            self._records = min(2 * step.taken, BATCH_RECORDS)
+            start += step.taken
+            yield step
+
+    def advance(self, time_ms: int) -> Iterator[Step]:
+        """Handle all that is due by this time."""
+        while due := self.store.due(last_due_at(time_ms), self._entries):
+            step = Step(time_of(due[0][0]), in_order=True)
+            self._run(step, self.rules.expire(step, due))
+            self._entries = min(2 * step.taken, BATCH_RECORDS)
+            yield step
+
+    def revisit(self, keys: Sequence[bytes], now_ms: int) -> Iterator[Step]:
+        start = 0
+        while start < len(keys):
+            step = Step(now_ms, in_order=True)
+            self._run(step, self.rules.revisit(step, keys[start : start + BATCH_RECORDS]))
+            start += step.taken
+            yield step
+
+    def _run(self, step: Step, loads: Loads) -> None:
+        for keys in loads:
+            step.loaded.update(self.store.load(keys))
+        self.store.store(step.changes)

@@ -1,0 +1,81 @@
+"""How a record on a user's topic becomes an event."""
+
+from typing import Any, NamedTuple
+
+from msgspec import UNSET
+
+from ...schemas.errors import Invalid
+from ...schemas.events import EventType, Status
+from ...schemas.fields import identifier
+from ...schemas.jsontext import as_text, dumps
+from ...schemas.nodes import Input, Trigger
+from .expressions import Expression, ExpressionFailed
+
+
+class Feed(NamedTuple):
+    """One way in which a node gets events from elsewhere. A chain input has no topic."""
+
+    type: EventType
+    branch: str | None
+    topic: str | None
+
+
+class Binding:
+    def __init__(self, given: Input | Trigger, type: EventType, field: str) -> None:
+        self.field = field
+        self.feed = Feed(
+            type, given.node_id if isinstance(given, Input) else None, given.topic or ""
+        )
+        self.from_earliest = given.start_from == "earliest"
+        id_path = "key" if given.execution_id_from is UNSET else given.execution_id_from
+        self._id = Expression(id_path, f"{field}.executionIdFrom")
+        self._where = [
+            (Expression(path, f"{field}.where"), _allowed(values))
+            for path, values in (given.where or {}).items()
+        ]
+        self._status: Expression | None = None
+        self._statuses: dict[str, Status] = {}
+        if isinstance(given, Input) and (given.status_from is not UNSET or given.statuses):
+            if given.status_from is UNSET:
+                raise Invalid("is required with statuses", f"{field}.statusFrom")
+            if not given.statuses:
+                raise Invalid("must say what the values at statusFrom mean", f"{field}.statuses")
+            self._status = Expression(given.status_from, f"{field}.statusFrom")
+            self._statuses = given.statuses
+        # Equal for two versions of a node that read the topic in the same way.
+        self.definition = dumps(given)
+
+    def wants(self, record: dict[str, Any]) -> bool:
+        """Without a `value`, as when that is not JSON, only the key and headers can rule it out."""
+        for expression, allowed in self._where:
+            if "value" not in record and (expression.path or ["value"])[0] == "value":
+                continue
+            if as_text(_evaluate(expression, record)) not in allowed:
+                return False
+        return True
+
+    def execution(self, record: dict[str, Any]) -> str:
+        found = _evaluate(self._id, record)
+        if type(found) not in (str, int):
+            raise Invalid("the record has no text or integer at this path", self._id.field)
+        return identifier(found, self._id.field)
+
+    def status(self, record: dict[str, Any]) -> Status:
+        if self._status is None:
+            return "success"
+        found = as_text(_evaluate(self._status, record))
+        if found not in self._statuses:
+            raise Invalid(f"{found[:40]!r} is not listed", f"{self.field}.statuses")
+        return self._statuses[found]
+
+
+def _allowed(values: object) -> set[str]:
+    # Compared as text, because keys and headers are text whatever YAML makes of `version: 2`.
+    return {as_text(value) for value in (values if isinstance(values, list) else [values])}
+
+
+def _evaluate(expression: Expression, record: dict[str, Any]) -> Any:
+    try:
+        return expression(record)
+    except ExpressionFailed as error:
+        raise Invalid(str(error)) from None

@@ -1,0 +1,86 @@
+"""From the nodes that a user wants to the edits that get there."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import structs
+
+from ...schemas.errors import Invalid
+from ...schemas.jsontext import dumps, loads
+from ...schemas.nodes import SET_BY_FANIN, Node, NodeChange
+from ...schemas.times import format_time
+from .catalog import Catalog, Edit, Write
+from .graph import about
+from .plan import Plan, with_defaults
+
+
+def propose(
+    catalog: Catalog, nodes: Sequence[Node], now_ms: int, owner_id: str, *, move_pending: bool
+) -> tuple[list[Edit], list[NodeChange]]:
+    """Raises `Invalid` if any of the nodes is refused."""
+    for name, times in Counter(node.id for node in nodes).items():
+        if times > 1:
+            raise Invalid(f"two nodes are called {name!r}", "_id")
+    edits, changes = [], []
+    for given in nodes:
+        old = catalog.current.get(given.id)
+        node = structs.replace(
+            with_defaults(given, catalog.topics),
+            owner_id=old.node.owner_id if old else owner_id,
+            created_at=old.node.created_at if old else format_time(now_ms),
+            updated_at=format_time(now_ms),
+            version=catalog.next_version(given.id),
+        )
+        try:
+            plan = Plan(node, catalog.topics)
+            plan.check_deadline(now_ms)
+            if old:
+                _check_change(old, plan, move_pending)
+        except Invalid as problem:
+            raise about(node.id, problem) from None
+        fields = _differences(old.node, node) if old else {}
+        if old and not fields and not (move_pending and _has_unmoved_joins(catalog, old)):
+            changes.append(NodeChange("unchanged", old.node))
+            continue
+        changes.append(NodeChange("update" if old else "create", node, fields))
+        edits.append(Edit(node.id, plan.version, node, move_pending and old is not None))
+    catalog.check(edits)
+    return edits, changes
+
+
+def define(
+    catalog: Catalog, nodes: Sequence[Node], now_ms: int, *, move_pending: bool = False
+) -> Catalog:
+    """The catalog with these nodes created or updated, where nobody else writes to it."""
+    edits, _ = propose(catalog, nodes, now_ms, "default", move_pending=move_pending)
+    return catalog.after(Write("", edits))
+
+
+def editable_fields(node: Node) -> dict[str, Any]:
+    return {name: value for name, value in loads(dumps(node)).items() if name not in SET_BY_FANIN}
+
+
+def _has_unmoved_joins(catalog: Catalog, plan: Plan) -> bool:
+    return plan.version > 1 and plan not in catalog.moves.get(plan.id, ())
+
+
+def _check_change(old: Plan, new: Plan, move_pending: bool) -> None:
+    count = old.node.expected_branch_count
+    if count == len(old.inputs) < len(new.inputs) and count == new.node.expected_branch_count:
+        problem = f"{count} was all the inputNodes and would become a quorum: change it too"
+        raise Invalid(problem, "expectedBranchCount")
+    if move_pending and not new.extends(old):
+        problem = "applyToPending can add inputs after the last, but not remove or reorder them"
+        raise Invalid(
+            problem if old.inputs else "waiting joins of an open node stay open", "inputNodes"
+        )
+
+
+def _differences(old: Node, new: Node) -> dict[str, tuple[Any, Any]]:
+    before, after = editable_fields(old), editable_fields(new)
+    return {
+        name: (before.get(name), after.get(name))
+        for name in before | after
+        if (name in before, dumps(before.get(name))) != (name in after, dumps(after.get(name)))
+    }

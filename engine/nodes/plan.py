@@ -1,0 +1,226 @@
+"""One version of a node, checked and compiled.
+
+Every mode comes down to the same rule: some branches *matter*, some of their reports are *hits*,
+and the join *needs* a number of hits.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from fractions import Fraction
+
+from msgspec import UNSET, structs
+
+from ...schemas.errors import Invalid
+from ...schemas.events import Status
+from ...schemas.limits import MAX_DEADLINE_MS
+from ...schemas.nodes import Input, Node
+from ...schemas.results import Outcome
+from ...schemas.times import to_ms
+from ...schemas.topics import Topics
+from .bindings import Binding, Feed
+from .calendar import Calendar
+from .mapping import FieldMapping
+
+DEFAULT_OPEN_COUNT = 2
+
+_SUCCESS: frozenset[Status] = frozenset({"success"})
+_COMPLETE: frozenset[Status] = frozenset({"success", "skipped"})
+
+
+def with_defaults(node: Node, topics: Topics) -> Node:
+    """The node as it is stored, so that a later change of defaults cannot change its meaning."""
+
+    def filled(given: Input) -> Input:
+        if given.topic is UNSET:
+            return given
+        return structs.replace(
+            given,
+            execution_id_from="key"
+            if given.execution_id_from is UNSET
+            else given.execution_id_from,
+            where=given.where or {},
+            start_from=given.start_from or "now",
+        )
+
+    return structs.replace(
+        node,
+        name=node.name or node.id,
+        input_nodes=[filled(given) for given in node.input_nodes],
+        output_topic=node.output_topic or topics.merged,
+        timeout_topic=node.timeout_topic or topics.timeouts,
+        failure_topic=node.failure_topic or topics.failed,
+    )
+
+
+class Plan:
+    """Raises `Invalid` for a node that must be refused whatever the other nodes are."""
+
+    def __init__(self, node: Node, topics: Topics) -> None:
+        self.node = node
+        self.id = node.id
+        self.version = node.version or 0
+        self.inputs = [given.node_id for given in node.input_nodes]
+        self.positions = {name: index for index, name in enumerate(self.inputs)}
+        self.upstream = [given.node_id for given in node.input_nodes if given.is_chain]
+        _check_lists(node, self.positions)
+
+        # The statuses that are hits, for each input that matters; and for an open node's branches.
+        self.hits, self.open_hits, self.need = _rule(node, self.inputs)
+        self.all_must_complete = self.need is None and node.mode != "conditions"
+        _check_ignored(node, self.all_must_complete)
+        self._failure_share = _share(node.max_failures)
+
+        self.timeout_ms = to_ms(node.timeout_seconds) if node.timeout_seconds else None
+        self.restarts_timeout = node.timeout_from == "last_event"
+        self.remember_ms = to_ms(node.remember_seconds)
+        self.calendar = Calendar(node.business_hours) if node.business_hours else None
+        self.mapping = None if node.field_mapping is None else FieldMapping(node.field_mapping)
+        self.has_bundles = node.combine is not None or self.mapping is not None
+
+        self.bindings = _bindings(node, topics)
+        # For each feed, what tells this version's reading of it from another version's.
+        self.feeds = {binding.feed: binding.definition for binding in self.bindings}
+        self.feeds |= {Feed("branch", name, None): b"" for name in self.upstream}
+        self.result_topics = _result_topics(node, topics)
+
+    def count(self, announced: int | None, positional: bool | None) -> int | None:
+        """How many branches matter in one join, if that is known."""
+        if self.inputs:
+            return len(self.hits)
+        if announced is not None or not self.all_must_complete:
+            return announced
+        if self.node.expected_branch_count is UNSET:
+            return None if positional else DEFAULT_OPEN_COUNT
+        return self.node.expected_branch_count
+
+    def tolerated(self, failures: int, count: int | None) -> int:
+        """How many of these failures are hits all the same."""
+        if isinstance(self.node.max_failures, int):
+            return min(failures, self.node.max_failures)
+        if count is None:
+            return failures if self._failure_share else 0
+        return min(failures, int(count * self._failure_share))
+
+    def deadline(self, start_ms: int) -> int | None:
+        if self.timeout_ms is None:
+            return None
+        if self.calendar is None:
+            return start_ms + self.timeout_ms
+        return self.calendar.deadline(start_ms, self.timeout_ms) or start_ms + MAX_DEADLINE_MS
+
+    def check_deadline(self, now_ms: int) -> None:
+        if (
+            self.calendar
+            and self.timeout_ms
+            and not self.calendar.deadline(now_ms, self.timeout_ms)
+        ):
+            raise Invalid("in these businessHours it takes over 10 years", "timeoutSeconds")
+
+    def extends(self, older: "Plan") -> bool:
+        """Whether each branch of a join on the older version has the same place in this one."""
+        if not older.inputs:
+            return not self.inputs
+        return self.inputs[: len(older.inputs)] == older.inputs
+
+
+def _rule(
+    node: Node, inputs: list[str]
+) -> tuple[dict[str, frozenset[Status]], frozenset[Status], int | None]:
+    """The hits of each input that matters, an open node's hits, and the need: None for all."""
+    if node.mode == "conditions":
+        stated = {condition.node_id: frozenset(condition.statuses) for condition in node.conditions}
+        need = 1 if node.condition_relation == "or" else None
+        return stated or dict.fromkeys(inputs, _COMPLETE), _COMPLETE, need
+    if node.selected_branches:
+        return dict.fromkeys(node.selected_branches, _COMPLETE), _COMPLETE, None
+    if node.mode != "wait_all":
+        return dict.fromkeys(inputs, _SUCCESS), _SUCCESS, 1
+    if node.expected_branch_count and node.expected_branch_count < len(inputs):
+        return dict.fromkeys(inputs, _SUCCESS), _SUCCESS, node.expected_branch_count
+    return dict.fromkeys(inputs, _COMPLETE), _COMPLETE, None
+
+
+def _check_lists(node: Node, inputs: dict[str, int]) -> None:
+    if node.mode == "conditions" and not inputs:
+        raise Invalid("conditions needs inputNodes to put conditions on", "mode")
+    if inputs and (node.expected_branch_count or 0) > len(inputs):
+        raise Invalid(f"is more than the {len(inputs)} inputNodes", "expectedBranchCount")
+    lists: dict[str, Iterable[str]] = {
+        "inputNodes": (given.node_id for given in node.input_nodes),
+        "selectedBranches": node.selected_branches,
+        "conditions": (condition.node_id for condition in node.conditions),
+    }
+    for field, names in lists.items():
+        for name, times in Counter(names).items():
+            if times > 1:
+                raise Invalid(f"{name!r} is listed twice", field)
+            if name not in inputs:
+                raise Invalid(f"{name!r} is not one of the inputNodes", field)
+    for index, given in enumerate(node.input_nodes):
+        if given.node_type.lower() == "branch":
+            problem = "a branch node only picks a path: wait for the last node on each path"
+            raise Invalid(problem, f"inputNodes[{index}].nodeType")
+
+
+def _check_ignored(node: Node, all_must_complete: bool) -> None:
+    has_conditions = node.mode == "conditions"
+    ignored = {
+        "selectedBranches": node.selected_branches and node.mode in ("first", "conditions"),
+        "conditions": node.conditions and not has_conditions,
+        "conditionRelation": node.condition_relation != "or" and not has_conditions,
+    }
+    for field, is_ignored in ignored.items():
+        if is_ignored:
+            raise Invalid(f"mode {node.mode} would ignore it", field)
+    if not all_must_complete and _share(node.max_failures):
+        problem = (
+            "counts only where all must complete: wait_all with no quorum, or selectedBranches"
+        )
+        raise Invalid(problem, "maxFailures")
+
+
+def _share(max_failures: int | str) -> Fraction:
+    if isinstance(max_failures, int):
+        return Fraction(bool(max_failures))
+    share = Fraction(max_failures.rstrip("% ")) / 100
+    if share > 1:
+        raise Invalid("is more than 100%", "maxFailures")
+    return share
+
+
+def _bindings(node: Node, topics: Topics) -> list[Binding]:
+    bindings = []
+    for index, given in enumerate(node.input_nodes):
+        field = f"inputNodes[{index}]"
+        if given.topic is UNSET:
+            if given != Input(node_type=given.node_type, node_id=given.node_id):
+                raise Invalid("is required with the settings for reading one", f"{field}.topic")
+        elif given.is_chain:
+            raise Invalid("a merge-node input gets its node's results instead", f"{field}.topic")
+        else:
+            bindings.append(Binding(given, "branch", field))
+    if node.open_on:
+        bindings.append(Binding(node.open_on, "open", "openOn"))
+    if node.cancel_on:
+        bindings.append(Binding(node.cancel_on, "cancel", "cancelOn"))
+    for binding in bindings:
+        if topics.is_reserved(binding.feed.topic or ""):
+            raise Invalid(f"{binding.feed.topic} is internal", f"{binding.field}.topic")
+    return bindings
+
+
+def _result_topics(node: Node, topics: Topics) -> dict[Outcome, str]:
+    merged = node.output_topic or topics.merged
+    timed_out = node.timeout_topic or topics.timeouts
+    failed = node.failure_topic or topics.failed
+    named = {"outputTopic": merged, "timeoutTopic": timed_out, "failureTopic": failed}
+    for field, topic in named.items():
+        if not topics.takes_results(topic):
+            raise Invalid(f"{topic} is internal, and takes no results", field)
+    return {
+        "merged": merged,
+        "timed_out": timed_out,
+        "failed": failed,
+        "skipped": failed,
+        "cancelled": failed,
+    }

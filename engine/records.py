@@ -1,0 +1,84 @@
+"""What goes into the rules and what comes out, and how a record that is not used is passed on."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from murmurhash2 import murmurhash2
+
+from ..schemas.events import Reason, salvage_ids
+from ..schemas.limits import MAX_EVENT_BYTES, MAX_RECORD_BYTES
+from ..schemas.topics import Topics
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+_JAVA_SEED = 0x9747B28C
+_ROOM_FOR_OWN_HEADERS = 64 * 1024
+
+
+class Record(Struct, array_like=True, gc=False):
+    """A record as it came. `origin` is `topic:partition`, or a file's name."""
+
+    topic: str
+    origin: str
+    offset: int
+    at: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
+    # False where `at` is only when fanin read the record, and not when a broker took it.
+    exact_time: bool = True
+
+    @property
+    def source(self) -> str:
+        return f"{self.origin}:{self.offset}"
+
+    @property
+    def envelope_bytes(self) -> int:
+        return len(self.key or b"") + headers_bytes(self.headers)
+
+
+class Output(Struct, gc=False):
+    """A record to publish. With no `partition`, its key decides."""
+
+    topic: str
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
+    partition: int | None = None
+
+
+def home(key: bytes, partitions: int) -> int:
+    """Where Java's default partitioner puts this key."""
+    hashed: int = murmurhash2(key, _JAVA_SEED)
+    return (hashed & 0x7FFFFFFF) % partitions
+
+
+def header(headers: Headers, name: str) -> bytes | None:
+    return next((value for key, value in reversed(headers) if key == name), None)
+
+
+def headers_bytes(headers: Headers) -> int:
+    return sum(10 + len(name.encode()) + len(value or b"") for name, value in headers)
+
+
+def passed_on(
+    topics: Topics, record: Record, reason: Reason, message: str, **known: str | None
+) -> Output:
+    """The record as a discard or a dead letter. `known` become `fanin.*` headers."""
+    key, value, headers = record.key, record.value, record.headers
+    if record.envelope_bytes + len(value or b"") > MAX_RECORD_BYTES - _ROOM_FOR_OWN_HEADERS:
+        # No topic would take it whole, and it must not stall the shard.
+        key, value, headers = None, (value or b"")[:MAX_EVENT_BYTES], ()
+        message += "; this is only the start of its value, and the whole record is at its source"
+    notes = {"reason": reason, "message": message, "source": record.source, **known}
+    own = [(f"fanin.{name}", text.encode(errors="replace")) for name, text in notes.items() if text]
+    topic = topics.discarded if reason in ("duplicate", "late") else topics.dead_letters
+    return Output(topic, key, value, [*headers, *own])
+
+
+def unpublishable(topics: Topics, output: Output, why: str) -> Output:
+    """The dead letter for a record that its topic refuses."""
+    node_id, execution, _ = salvage_ids(output.value or b"")
+    record = Record(output.topic, output.topic, 0, 0, output.key, output.value, output.headers)
+    known = {"source": output.topic, "mergeNodeId": node_id, "executionId": execution}
+    return passed_on(topics, record, "unpublishable", why, **known)

@@ -1,0 +1,72 @@
+"""State is a map from key to bytes. A key's first byte tells a store how to keep the entry.
+
+| key                       | kind  | its value starts with                   |
+|---------------------------|-------|-----------------------------------------|
+| a capital, name, NUL, ... | timed | when it is due, in 8 bytes; 0 for never |
+| `m` and a 16-byte digest  | mark  | when it may be forgotten, in 6 bytes    |
+| any other                 | plain | anything                                |
+
+The part of a timed key before the NUL names its *index*, in which a store keeps it by due time.
+"""
+
+from hashlib import blake2b
+
+Changes = dict[bytes, bytes | None]
+
+MARK = ord("m")
+LAST_TIMED = ord("Z")
+DUE_BYTES = 8
+FORGET_BYTES = 6
+
+# A due is a time and a rank in one number: the rank orders what falls due in one millisecond.
+RANKS = 32
+UNINDEXED = 0
+# In an index, but never due. The largest that Redis's doubles hold exactly.
+NEVER = 2**53
+# Later than any time in a file.
+END_OF_TIME_MS = NEVER // RANKS - 1
+
+
+def due_at(time_ms: int, rank: int = 0) -> int:
+    return time_ms * RANKS + rank + 1
+
+
+def last_due_at(time_ms: int) -> int:
+    return time_ms * RANKS + RANKS - 1
+
+
+def time_of(due: int) -> int:
+    return due // RANKS
+
+
+def is_timed(key: bytes) -> bool:
+    return key[0] <= LAST_TIMED
+
+
+def index_of(key: bytes) -> bytes:
+    return key[: key.index(0)]
+
+
+def timed(due: int, body: bytes) -> bytes:
+    return due.to_bytes(DUE_BYTES) + body
+
+
+def due_of(value: bytes) -> int:
+    return int.from_bytes(value[:DUE_BYTES])
+
+
+def mark_key(name: bytes) -> bytes:
+    return b"m" + blake2b(name, digest_size=16).digest()
+
+
+def mark(forget_after_ms: int, body: bytes) -> bytes:
+    return min(forget_after_ms, END_OF_TIME_MS).to_bytes(FORGET_BYTES) + body
+
+
+def forget_after(value: bytes) -> int:
+    return int.from_bytes(value[:FORGET_BYTES])
+
+
+def remembered(value: bytes | None, at_ms: int) -> bytes | None:
+    """A mark's body, unless an input of this time comes too late to see it."""
+    return value[FORGET_BYTES:] if value and at_ms <= forget_after(value) else None

@@ -1,0 +1,81 @@
+"""One step of the rules, and the interface that joins and the accumulator share.
+
+The rules do no I/O. They are generators that yield the keys they want; whoever runs them puts the
+values in `Step.loaded` and resumes them. A store may answer only the first of those keys, if the
+values are large. The rules stop early when the step is full, and `Step.taken` says how far they got.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
+
+from ..schemas.limits import MIB
+from .records import Output, Record, header
+from .state import NEVER, Changes
+
+FULL_STEP_BYTES = 4 * MIB
+
+Loads = Iterator[list[bytes]]
+DueEntry = tuple[int, bytes]
+
+
+class Step:
+    def __init__(
+        self, now_ms: int, shard: int = 0, shards: int = 1, *, in_order: bool = False
+    ) -> None:
+        self.now_ms = now_ms
+        self.shard = shard
+        self.shards = shards
+        # True where inputs come in order of time, so that nothing earlier can follow one.
+        self.in_order = in_order
+        self.loaded: Changes = {}
+        self.changes: Changes = {}
+        self.outputs: list[Output] = []
+        self.forwards: list[tuple[int, bytes]] = []
+        self.size = 0
+        self.taken = 0
+        # The earliest due that this step has set. It must be handled before anything later is.
+        self.earliest = NEVER
+        # What happened, for metrics: a name and its labels.
+        self.counts: Counter[tuple[str, ...]] = Counter()
+
+    def need(self, keys: Iterable[bytes]) -> Loads:
+        missing = list(keys)
+        while missing := [k for k in missing if k not in self.loaded and k not in self.changes]:
+            yield missing
+
+    def has(self, keys: Iterable[bytes]) -> bool:
+        return all(key in self.loaded or key in self.changes for key in keys)
+
+    def get(self, key: bytes) -> bytes | None:
+        return self.changes[key] if key in self.changes else self.loaded[key]
+
+    def publish(self, output: Output) -> None:
+        self.outputs.append(output)
+        self.size += len(output.value or b"")
+
+    def reject(self, output: Output) -> None:
+        """Publish a discard or a dead letter."""
+        self.publish(output)
+        self.counts["rejected", (header(output.headers, "fanin.reason") or b"").decode()] += 1
+
+    def forward(self, shard: int, message: bytes) -> None:
+        self.forwards.append((shard, message))
+        self.size += len(message)
+
+
+class Rules(Protocol):
+    def take(self, step: Step, records: Sequence[Record]) -> Loads:
+        """Apply records from a source or the inbox: at least the first."""
+
+    def expire(self, step: Step, due: Sequence[DueEntry]) -> Loads:
+        """Handle entries that are due, in order: at least the first."""
+
+    def revisit(self, step: Step, keys: Sequence[bytes]) -> Loads:
+        """Bring entries up to date with a change of nodes: at least the first."""
+
+    def revisits(self) -> dict[bytes, int]:
+        """The indexes whose entries are to be revisited, each with a number that grows."""
+
+    def sources(self, index: bytes) -> Iterable[str]:
+        """The topics that must have been read up to an entry's time before it is due."""

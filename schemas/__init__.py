@@ -1,0 +1,1 @@
+"""The wire types that users see, and their validation."""

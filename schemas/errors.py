@@ -1,0 +1,53 @@
+"""What fanin refuses, and whose fault that is."""
+
+import re
+
+import msgspec
+
+
+class FaninError(Exception):
+    """An error whose message is written for the user."""
+
+
+class Invalid(FaninError):
+    """The input is wrong. `field` is the path to the wrong part, if there is one."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(f"{field}: {message}" if field else message)
+        self.message = message
+        self.field = field
+
+    @classmethod
+    def from_decoder(cls, error: msgspec.DecodeError) -> "Invalid":
+        if not isinstance(error, msgspec.ValidationError):
+            return cls(f"not JSON: {str(error).removeprefix('JSON is malformed: ')}")
+        message, _, path = str(error).partition(" - at `$")
+        path = path.rstrip("`").lstrip(".")
+        if named := re.fullmatch(r"Object (?:contains|missing) (\w+) field `(.*)`", message, re.S):
+            problem = "unknown field" if named[1] == "unknown" else "is required"
+            return cls(problem, f"{path}.{named[2][:100]}".lstrip("."))
+        return cls(message[0].lower() + message[1:300], path or None)
+
+
+class TooLarge(Invalid):
+    """The input is past one of the limits."""
+
+
+class NotFound(FaninError):
+    """What was asked for does not exist."""
+
+
+class Conflict(FaninError):
+    """The write does not fit what is stored."""
+
+
+class Stale(Conflict):
+    """The write builds on a version that is no longer the newest."""
+
+
+class Unavailable(FaninError):
+    """A server is down or busy. Trying again may work."""
+
+
+class Misconfigured(FaninError):
+    """The set-up is wrong or unsafe. Trying again will not help."""

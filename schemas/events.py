@@ -1,0 +1,87 @@
+"""Events: what services report."""
+
+from typing import Annotated, Any, Literal, get_args
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from .errors import Invalid
+from .fields import identifier, word
+from .jsontext import NULL, parse
+from .limits import MAX_BRANCHES, MAX_ID_BYTES
+
+EventType = Literal["branch", "open", "cancel", "release"]
+Status = Literal["success", "skipped", "failure"]
+
+EVENT_TYPES: dict[str, EventType] = {name: name for name in get_args(EventType)}
+STATUSES: dict[str, Status] = {name: name for name in get_args(Status)}
+
+Reason = Literal[
+    "duplicate",
+    "late",
+    "invalid_event",
+    "unknown_node",
+    "inactive_node",
+    "unknown_branch",
+    "count_conflict",
+    "status_conflict",
+    "not_waiting",
+    "too_large",
+    "unpublishable",
+    "gap",
+]
+
+_SURELY_SHORT = MAX_ID_BYTES // 4  # characters, of up to four bytes each
+
+
+class Event(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """A branch has finished, or a join is to be opened, cancelled or released."""
+
+    merge_node_id: Annotated[str, Meta(min_length=1, max_length=MAX_ID_BYTES)]
+    execution_id: Annotated[str, Meta(min_length=1, max_length=MAX_ID_BYTES)] | int
+    type: str | None = None
+    node_id: Annotated[str, Meta(min_length=1, max_length=MAX_ID_BYTES)] | None = None
+    branch_index: Annotated[int, Meta(ge=0, lt=MAX_BRANCHES)] | None = None
+    status: str | None = None
+    payload: Raw = NULL
+    expected_branch_count: Annotated[int, Meta(ge=0, le=MAX_BRANCHES)] | None = None
+    received_at: Any = None
+
+
+_EVENT = msgspec.json.Decoder(Event)
+
+
+def parse_event(text: bytes) -> Event:
+    """A valid event, with its id as text and its words filled in and in lower case."""
+    event = parse(text, _EVENT)
+    execution = event.execution_id
+    if type(execution) is not str or len(execution) > _SURELY_SHORT:
+        event.execution_id = identifier(execution, "executionId")
+    event.type = "branch" if event.type is None else word(event.type, EVENT_TYPES, "type")
+    event.status = "success" if event.status is None else word(event.status, STATUSES, "status")
+    if event.node_id is None and event.branch_index is None and event.type == "branch":
+        raise Invalid("a branch event needs a nodeId or a branchIndex", "nodeId")
+    return event
+
+
+class _Address(Struct, rename="camel"):
+    merge_node_id: Any = None
+    execution_id: Any = None
+    node_id: Any = None
+
+
+_ADDRESS = msgspec.json.Decoder(_Address)
+
+
+def salvage_ids(text: bytes) -> tuple[str | None, str | None, str | None]:
+    """The node, execution and branch that an invalid event names, as far as it can be read."""
+
+    def usable(value: object) -> str | None:
+        fits = type(value) in (str, int) and 0 < len(str(value)) <= MAX_ID_BYTES
+        return str(value) if fits else None
+
+    try:
+        found = _ADDRESS.decode(text)
+    except (ValueError, RecursionError):
+        return None, None, None
+    return usable(found.merge_node_id), usable(found.execution_id), usable(found.node_id)

@@ -1,0 +1,94 @@
+"""JSON as text: the checks that `msgspec.Raw` leaves out, and numbers that keep their digits."""
+
+import re
+from codecs import BOM_UTF8
+from itertools import accumulate
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from .errors import Invalid, TooLarge
+from .limits import MAX_EVENT_BYTES, MAX_NESTING
+
+T = TypeVar("T")
+
+NULL = msgspec.Raw(b"null")
+ABSENT = msgspec.Raw()
+
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.S)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
+
+class Number(float):
+    """A fraction that is written back as it was read: 19.90 stays 19.90."""
+
+    __slots__ = ("text",)
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+
+# JMESPath tells a value's type by the name of its class.
+Number.__name__ = "float"
+
+
+def _digits(value: object) -> msgspec.Raw:
+    if isinstance(value, Number):
+        return msgspec.Raw(value.text)
+    raise TypeError(f"{type(value).__name__} is not JSON")
+
+
+dumps = msgspec.json.Encoder(enc_hook=_digits, decimal_format="number").encode
+ANY_VALUE: msgspec.json.Decoder[Any] = msgspec.json.Decoder(float_hook=Number)
+RAW_VALUE = msgspec.json.Decoder(msgspec.Raw)
+loads = ANY_VALUE.decode
+
+
+def parse(text: bytes, decoder: msgspec.json.Decoder[T], max_bytes: int = MAX_EVENT_BYTES) -> T:
+    """Decode JSON that came from outside, or raise `Invalid`."""
+    if len(text) > 2 * MAX_NESTING:
+        if len(text) > max_bytes:
+            raise TooLarge(f"larger than the limit of {max_bytes:,} bytes")
+        if _nests_too_deep(text):
+            raise Invalid(f"nested more than {MAX_NESTING} deep")
+    if not text.isascii():
+        text = text.removeprefix(BOM_UTF8)
+        try:
+            text.decode()
+        except UnicodeDecodeError as error:
+            raise Invalid(f"not UTF-8 at byte {error.start}") from None
+    try:
+        return decoder.decode(text)
+    except msgspec.DecodeError as error:
+        raise (Invalid.from_decoder(error) if text else Invalid("empty, not JSON")) from None
+
+
+def _nests_too_deep(text: bytes) -> bool:
+    if text.count(b"[") + text.count(b"{") <= MAX_NESTING:
+        return False
+    brackets = _STRING.sub(b"", text).translate(None, _NOT_BRACKETS)
+    depths = accumulate(1 if bracket in b"[{" else -1 for bracket in brackets)
+    return max(depths, default=0) > MAX_NESTING
+
+
+def one_line(text: bytes) -> bytes:
+    """The same JSON with no line break. In valid JSON, these are only ever white space."""
+    return text.replace(b"\n", b" ").replace(b"\r", b" ")
+
+
+def json_or_text(value: bytes | None) -> msgspec.Raw | str | None:
+    """Any record's value in a form that can stand inside JSON."""
+    if value is None:
+        return None
+    try:
+        value.decode()
+        return RAW_VALUE.decode(value)
+    except (ValueError, RecursionError):
+        return value.decode(errors="replace")
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else dumps(value).decode()

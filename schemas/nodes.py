@@ -1,0 +1,173 @@
+"""Merge nodes: their fields, and how to read one."""
+
+import secrets
+from datetime import date
+from typing import Annotated, Any, Literal, get_args
+
+import msgspec
+from msgspec import UNSET, Meta, Struct, UnsetType, field
+
+from .errors import Invalid
+from .events import Status
+from .fields import word
+from .jsontext import Number, dumps, parse
+from .limits import (
+    MAX_BRANCHES,
+    MAX_CONDITIONS,
+    MAX_ID_BYTES,
+    MAX_NODES_BYTES,
+    MAX_TIMEOUT_SECONDS,
+)
+
+Mode = Literal["wait_all", "first", "wait_any", "conditions"]
+Relation = Literal["or", "and"]
+TimeoutFrom = Literal["open", "last_event"]
+Combine = Literal["zip", "append"]
+StartFrom = Literal["now", "earliest"]
+Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+
+NodeId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,128}$(?!\n)")]
+BranchName = Annotated[str, Meta(min_length=1, max_length=MAX_ID_BYTES)]
+Topic = Annotated[str, Meta(pattern=r"^(?!\.\.?$)[A-Za-z0-9._-]{1,249}$(?!\n)")]
+Share = Annotated[str, Meta(pattern=r"^[0-9]{1,3}(\.[0-9]{1,9})? ?%$(?!\n)")]
+_WHOLE_TIMEOUT = Annotated[int, Meta(gt=0, le=MAX_TIMEOUT_SECONDS)]
+_TIMEOUT = Annotated[float, Meta(gt=0, le=MAX_TIMEOUT_SECONDS)]
+_MAX_REMEMBER_SECONDS = 10**11
+
+SET_BY_FANIN = ("ownerId", "createdAt", "updatedAt", "version")
+
+
+class _Strict(Struct, rename="camel", forbid_unknown_fields=True):
+    pass
+
+
+class Trigger(_Strict):
+    """A topic of the user's whose records open or cancel joins."""
+
+    topic: Topic
+    execution_id_from: str = "key"
+    where: dict[str, Any] = {}
+    start_from: StartFrom = "now"
+
+
+class Input(_Strict, kw_only=True):
+    """One branch. With a `topic`, the records there are its events."""
+
+    node_type: Annotated[str, Meta(max_length=MAX_ID_BYTES)] = "webhook"
+    node_id: BranchName
+    topic: Topic | UnsetType = UNSET
+    execution_id_from: str | UnsetType = UNSET
+    where: dict[str, Any] | UnsetType = UNSET
+    status_from: str | UnsetType = UNSET
+    statuses: dict[str, Status] | UnsetType = UNSET
+    start_from: StartFrom | UnsetType = UNSET
+
+    @property
+    def is_chain(self) -> bool:
+        return self.node_type.lower() == "merge-node"
+
+
+class Condition(_Strict):
+    node_id: BranchName
+    statuses: Annotated[list[Status], Meta(min_length=1)] = field(
+        default_factory=lambda: ["success", "skipped"]
+    )
+
+
+def _office_week() -> dict[Weekday, list[str]]:
+    return {day: ["09:00-17:00"] for day in get_args(Weekday)[:5]}
+
+
+class BusinessHours(_Strict):
+    timezone: str = "UTC"
+    days: dict[Weekday, list[str]] = field(default_factory=_office_week)
+    holidays: list[date] = []
+    country: str | None = None
+
+
+class Node(_Strict):
+    """Which branches to wait for, for how long, and where the result goes."""
+
+    id: NodeId = field(name="_id", default_factory=lambda: secrets.token_hex(12))
+    name: Annotated[str, Meta(max_length=1000)] | None = None
+    mode: Mode = "wait_all"
+    input_nodes: Annotated[list[Input], Meta(max_length=MAX_BRANCHES)] = []
+    expected_branch_count: Annotated[int, Meta(ge=1, le=MAX_BRANCHES)] | UnsetType | None = UNSET
+    selected_branches: list[BranchName] = []
+    conditions: Annotated[list[Condition], Meta(max_length=MAX_CONDITIONS)] = []
+    condition_relation: Relation = "or"
+    max_failures: Annotated[int, Meta(ge=0)] | Share = 0
+    fail_fast: bool = True
+    timeout_seconds: _WHOLE_TIMEOUT | _TIMEOUT | None = 300
+    timeout_from: TimeoutFrom = "open"
+    business_hours: BusinessHours | None = None
+    combine: Combine | None = None
+    field_mapping: dict[str, Any] | None = None
+    remember_seconds: (
+        Annotated[int, Meta(ge=0, le=_MAX_REMEMBER_SECONDS)]
+        | Annotated[float, Meta(ge=0, le=_MAX_REMEMBER_SECONDS)]
+    ) = 604_800
+    open_on: Trigger | None = None
+    cancel_on: Trigger | None = None
+    output_topic: Topic | None = None
+    timeout_topic: Topic | None = None
+    failure_topic: Topic | None = None
+    is_active: bool = True
+    owner_id: str | UnsetType = UNSET
+    created_at: str | UnsetType = UNSET
+    updated_at: str | UnsetType = UNSET
+    version: int | UnsetType = UNSET
+
+
+_NODE = msgspec.json.Decoder(Node, float_hook=Number)
+
+# Where the words from fixed lists stand. "*" is each item or value, and "#" each key.
+_WORDS: list[tuple[list[str], Any]] = [
+    (["mode"], Mode),
+    (["conditionRelation"], Relation),
+    (["timeoutFrom"], TimeoutFrom),
+    (["combine"], Combine),
+    (["conditions", "*", "statuses", "*"], Status),
+    (["inputNodes", "*", "statuses", "*"], Status),
+    (["inputNodes", "*", "startFrom"], StartFrom),
+    (["openOn", "startFrom"], StartFrom),
+    (["cancelOn", "startFrom"], StartFrom),
+    (["businessHours", "days", "#"], Weekday),
+]
+
+
+def parse_node(fields: object) -> Node:
+    """A node from decoded JSON or YAML. This checks each field alone; the engine checks the rest."""
+    if not isinstance(fields, dict):
+        raise Invalid("a node must be an object with fields such as _id and inputNodes")
+    given = {name: value for name, value in fields.items() if name not in SET_BY_FANIN}
+    for path, words in _WORDS:
+        given = _lower(given, path, {name: name for name in get_args(words)}, "")
+    return parse(dumps(given), _NODE, MAX_NODES_BYTES)
+
+
+def _lower(value: Any, path: list[str], words: dict[str, str], at: str) -> Any:
+    if not path:
+        return word(value, words, at) if isinstance(value, str) else value
+    step, rest = path[0], path[1:]
+    if step == "*" and isinstance(value, list):
+        return [_lower(item, rest, words, f"{at}[{index}]") for index, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    if step == "#":
+        lowered = {word(str(key), words, at): item for key, item in value.items()}
+        if len(lowered) < len(value):
+            raise Invalid("a day is listed twice", at)
+        return lowered
+    return {
+        key: _lower(item, rest, words, f"{at}.{key}".lstrip(".")) if step in ("*", key) else item
+        for key, item in value.items()
+    }
+
+
+class NodeChange(Struct, rename="camel"):
+    """What applying a node did, or would do. `fields` has each changed field's old and new value."""
+
+    action: Literal["create", "update", "unchanged"]
+    node: Node
+    fields: dict[str, tuple[Any, Any]] = {}

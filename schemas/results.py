@@ -1,0 +1,80 @@
+"""Results, and what can be seen of a join before it has one."""
+
+from typing import Literal
+
+from msgspec import Raw, Struct
+
+from .events import Status
+from .jsontext import ABSENT
+from .nodes import Mode
+
+Outcome = Literal["merged", "timed_out", "failed", "skipped", "cancelled"]
+
+
+class Branch(Struct, rename="camel", gc=False):
+    """A branch that has reported."""
+
+    branch_index: int
+    webhook_id: str | None
+    status: Status
+    payload: Raw
+    received_at: str
+
+
+class MissingBranch(Struct, rename="camel", gc=False):
+    """A branch that matters and has not reported."""
+
+    branch_index: int
+    webhook_id: str | None
+
+
+class Result(Struct, rename="camel", omit_defaults=True, gc=False):
+    """How a join ended."""
+
+    merge_node_id: str
+    execution_id: str
+    mode: Mode
+    outcome: Outcome
+    completed_at: str
+    branches: list[Branch]
+    timed_out: bool = False
+    released: bool = False
+    context: Raw = ABSENT
+    missing_branches: list[MissingBranch] | None = None
+    bundles: list[Raw] | None = None
+    error: str | None = None
+
+
+class Waiting(Struct, rename="camel", tag_field="state", tag="waiting", omit_defaults=True):
+    """A join that has not ended."""
+
+    merge_node_id: str
+    execution_id: str
+    node_version: int
+    opened_at: str
+    deadline: str | None
+    branches: list[Branch]
+    missing_branches: list[MissingBranch]
+    context: Raw = ABSENT
+
+
+class Ended(Struct, rename="camel", tag_field="state", tag="ended"):
+    """A join that has ended. `result` is null once its topic no longer holds it."""
+
+    outcome: Outcome
+    result: Result | None
+
+
+class WaitingSummary(Struct, rename="camel"):
+    execution_id: str
+    opened_at: str
+    deadline: str | None
+    reported: int
+    expected: int | None
+
+
+class WaitingPage(Struct):
+    """Waiting joins, nearest deadline first. `next` is the cursor for the page after this."""
+
+    items: list[WaitingSummary]
+    next: str | None

@@ -1,0 +1,38 @@
+"""Times are milliseconds since 1970 inside fanin, and RFC 3339 outside."""
+
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+
+import msgspec
+
+from .errors import Invalid
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LAST_YEAR = 9000  # leaves room for any deadline before `datetime` ends
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+@lru_cache(maxsize=4096)
+def format_time(time_ms: int) -> str:
+    return f"{_format_second(time_ms // 1000)}.{time_ms % 1000:03}Z"
+
+
+@lru_cache(maxsize=4096)
+def _format_second(second: int) -> str:
+    return (_EPOCH + timedelta(seconds=second)).isoformat()[:19]
+
+
+def parse_time(text: object, field: str) -> int:
+    try:
+        moment = msgspec.convert(text, datetime)
+    except msgspec.ValidationError:
+        raise Invalid("expected an RFC 3339 time such as 2025-05-01T12:00:00Z", field) from None
+    if moment.tzinfo is None:
+        raise Invalid("the time has no offset: add Z for UTC, or one such as +02:00", field)
+    if moment < _EPOCH or moment.year > _LAST_YEAR:
+        raise Invalid(f"the year must be from 1970 to {_LAST_YEAR}", field)
+    return (moment - _EPOCH) // _MILLISECOND
+
+
+def to_ms(seconds: float) -> int:
+    return max(1, round(seconds * 1000)) if seconds else 0

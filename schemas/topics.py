@@ -1,0 +1,39 @@
+"""The names of a deployment's topics."""
+
+from typing import Literal
+
+WorkerKind = Literal["join", "accumulator"]
+
+
+class Topics:
+    def __init__(self, prefix: str = "fanin") -> None:
+        self.prefix = prefix
+        self.events = f"{prefix}.events"
+        self.merged = f"{prefix}.merged"
+        self.timeouts = f"{prefix}.timeouts"
+        self.failed = f"{prefix}.failed"
+        self.discarded = f"{prefix}.discarded"
+        self.dead_letters = f"{prefix}.dead-letters"
+        self.commands = f"{prefix}.commands"
+        self.replies = f"{prefix}.replies"
+        self.values = f"{prefix}.values"
+        self.internal = f"{prefix}.internal."
+        self.nodes = f"{self.internal}nodes"
+        self.ticks = f"{self.internal}ticks"
+
+    def source(self, kind: WorkerKind) -> str:
+        return self.events if kind == "join" else self.commands
+
+    def inbox(self, kind: WorkerKind) -> str:
+        return f"{self.internal}{kind}.inbox"
+
+    def changelog(self, kind: WorkerKind) -> str:
+        return f"{self.internal}{kind}.changelog"
+
+    def is_reserved(self, topic: str) -> bool:
+        """Whether a node may neither read this topic nor publish to it."""
+        own = (self.events, self.commands, self.discarded, self.dead_letters)
+        return topic in own or topic.startswith((self.internal, "__"))
+
+    def takes_results(self, topic: str) -> bool:
+        return not self.is_reserved(topic) and topic not in (self.replies, self.values)
