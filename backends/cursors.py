@@ -1,0 +1,21 @@
+"""Cursors: places in a list or a stream, as text that is safe in a URL or a header."""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from typing import TypeVar
+
+from msgspec import msgpack
+
+from ..schemas.errors import Invalid
+
+T = TypeVar("T")
+
+
+def write_cursor(place: object) -> str:
+    return urlsafe_b64encode(msgpack.encode(place)).decode().rstrip("=")
+
+
+def read_cursor(text: str, shape: type[T]) -> T:
+    try:
+        return msgpack.decode(urlsafe_b64decode(text + "=="), type=shape)
+    except ValueError:
+        raise Invalid("is not one that fanin gave out for this", "cursor") from None

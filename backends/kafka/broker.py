@@ -1,0 +1,134 @@
+"""A deployment's Kafka."""
+
+from collections.abc import Collection, Mapping
+
+from aiokafka.protocol.admin import DeleteRecordsRequest
+from aiokafka.protocol.commit import OffsetCommitRequest
+
+from ...schemas.errors import Misconfigured, Unavailable
+from ...schemas.topics import WorkerKind
+from ..ports import Fetched, Partition
+from ..settings import DEFAULT_SHARDS, Settings, wall_clock_ms
+from . import provision, reading
+from .cluster import REQUEST_TIMEOUT_MS, Cluster, Denied, by_partition, by_topic
+from .reading import EARLIEST, LATEST, KafkaReader, list_offsets
+from .transactions import KafkaProducer, build_batch, produce_request
+
+
+class KafkaBroker:
+    def __init__(self, settings: Settings) -> None:
+        self.topics = settings.topics
+        self.cluster = Cluster(settings)
+        self.shards = settings.shards or DEFAULT_SHARDS
+        self._appending = self.cluster.channel()
+        self._tending = self.cluster.channel()
+
+    def close(self) -> None:
+        self._appending.close()
+        self._tending.close()
+        self.cluster.close()
+
+    def now_ms(self) -> int:
+        return self.cluster.now_ms()
+
+    async def tick(self) -> int:
+        _, appended_ms = await self.append(Partition(self.topics.ticks, 0), b"")
+        if appended_ms < 0:
+            raise Unavailable(f"{self.topics.ticks} needs message.timestamp.type=LogAppendTime")
+        self.cluster.clock_offset_ms = appended_ms - wall_clock_ms()
+        return appended_ms
+
+    async def append(self, partition: Partition, value: bytes) -> tuple[int, int]:
+        """Write one record outside any transaction. Returns its offset and the broker's time."""
+        batch, _ = build_batch([(None, value, [])], self.now_ms())
+        rows = {partition: (batch,)}
+        answers = await self.cluster.ask_leaders(self._appending, rows, produce_request(None))
+        code, offset, appended_ms, *_ = answers[partition]
+        self.cluster.check(partition, code)
+        return offset, appended_ms
+
+    async def partitions(self, topics: Collection[str]) -> dict[str, int]:
+        return await self.cluster.refresh(topics)
+
+    async def all_partitions(self, topics: Collection[str]) -> list[Partition]:
+        counts = await self.partitions(topics)
+        return [Partition(topic, n) for topic in sorted(counts) for n in range(counts[topic])]
+
+    async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return await list_offsets(self.cluster, partitions, LATEST)
+
+    async def stable_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return await list_offsets(self.cluster, partitions, LATEST, committed=True)
+
+    async def first_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return await list_offsets(self.cluster, partitions, EARLIEST)
+
+    async def offsets_at(
+        self, partitions: Collection[Partition], time_ms: int, *, or_else_stable: bool = True
+    ) -> dict[Partition, int]:
+        """The first offsets at this time, or else the ends."""
+        # The ends first: a record that comes between the two requests must not be passed over.
+        ends = await list_offsets(self.cluster, partitions, LATEST, committed=or_else_stable)
+        found = await list_offsets(self.cluster, partitions, max(time_ms, 0))
+        return {p: offset if offset >= 0 else ends[p] for p, offset in found.items()}
+
+    async def read(self, partition: Partition, offset: int) -> Fetched:
+        return await reading.read(self.cluster, partition, offset)
+
+    def reader(self) -> KafkaReader:
+        return KafkaReader(self.cluster)
+
+    async def fence(self, transactional_id: str) -> KafkaProducer:
+        producer = KafkaProducer(self.cluster, self.topics, transactional_id, self.create_output)
+        try:
+            await producer.fence()
+        except BaseException:
+            producer.close()
+            raise
+        return producer
+
+    async def tombstone_retention_ms(self, topic: str) -> int:
+        return int((await provision.describe(self.cluster, [topic]))[topic]["delete.retention.ms"])
+
+    def specs(self, *kinds: WorkerKind) -> dict[str, provision.Spec]:
+        wanted = {self.topics.nodes: provision.nodes_spec()}
+        for kind in kinds:
+            wanted |= provision.specs(self.topics, self.shards, kind)
+        return wanted
+
+    async def prepare(self, *kinds: WorkerKind) -> None:
+        """Make the topics that are missing, and refuse those that are unsafe."""
+        try:
+            await provision.create_missing(self.cluster, self.specs(*kinds))
+        except Denied as denial:
+            raise Misconfigured(str(denial)) from None
+        if problems := await provision.unsafe_settings(self.cluster, self.specs(*kinds)):
+            raise Misconfigured("\n".join(problems))
+
+    async def create_output(self, topic: str) -> None:
+        """Make sure of a topic that is about to be written to."""
+        if topic.startswith(self.topics.internal):
+            # Making one of these again would hide that what it held is lost.
+            await self.cluster.refresh([topic])
+            return
+        spec = self.specs("join", "accumulator").get(topic, provision.result_spec(self.shards))
+        await provision.create_missing(self.cluster, {topic: spec})
+
+    async def show_progress(self, group: str, positions: Mapping[Partition, int]) -> None:
+        """Commit offsets for lag tools to see. fanin itself never reads them."""
+        rows = {partition: (offset, "") for partition, offset in positions.items()}
+        coordinator = await self.cluster.coordinator(group, of_transaction=False)
+        request = OffsetCommitRequest(group, -1, "", -1, by_topic(rows))
+        response = await self._tending.send(coordinator, request)
+        for partition, (code,) in by_partition(response.topics):
+            self.cluster.check(partition, code)
+
+    async def trim(self, positions: Mapping[Partition, int]) -> None:
+        rows = {partition: (offset,) for partition, offset in positions.items()}
+        answers = await self.cluster.ask_leaders(
+            self._tending,
+            rows,
+            lambda topics: DeleteRecordsRequest(topics, REQUEST_TIMEOUT_MS // 2),
+        )
+        for partition, (_, code, *_) in answers.items():
+            self.cluster.check(partition, code)

@@ -1,0 +1,138 @@
+"""All that a worker asks of Kafka and of Redis. Any method may raise `Unavailable`."""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from ..engine.records import Output, Record
+from ..engine.state import Changes
+from ..engine.step import DueEntry
+from ..schemas.errors import Unavailable
+
+
+class Fenced(Unavailable):
+    """Another worker has taken the shard."""
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}:{self.number}"
+
+
+class Fetched(NamedTuple):
+    """The committed records from `start` up to `end`."""
+
+    partition: Partition
+    start: int
+    end: int
+    records: list[Record]
+    # The end of the partition, committed or not, and how far of that can be read now.
+    high_watermark: int
+    readable: int
+    # The partition no longer holds `start`, and now begins at `end`.
+    lost: bool = False
+
+
+# Turns a record that its topic refuses, and the reason, into a dead letter.
+OnRefused = Callable[[Output, str], Output]
+
+
+class Reader(Protocol):
+    async def fetch(
+        self, positions: Mapping[Partition, int], wait_s: float, wake: asyncio.Future[None] | None
+    ) -> list[Fetched]:
+        """Whatever has come at these positions, after waiting at most `wait_s` or until woken."""
+
+    def close(self) -> None: ...
+
+
+class Producer(Protocol):
+    async def commit(
+        self, outputs: Iterable[Output], changelog: Partition, changes: Changes, refused: OnRefused
+    ) -> int:
+        """Write all in one transaction, and return the offset after the last change.
+
+        After any error the outcome is in doubt, and this producer must not be used again.
+        """
+
+    def close(self) -> None: ...
+
+
+class Broker(Protocol):
+    def now_ms(self) -> int:
+        """The best guess at the brokers' clock."""
+
+    async def tick(self) -> int:
+        """A time that a broker's clock has reached."""
+
+    async def partitions(self, topics: Collection[str]) -> dict[str, int]:
+        """Fresh partition counts: 0 for a topic that is missing, none for one that is hidden."""
+
+    async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]: ...
+
+    async def read(self, partition: Partition, offset: int) -> Fetched:
+        """What can be read at once."""
+
+    def reader(self) -> Reader: ...
+
+    async def fence(self, transactional_id: str) -> Producer:
+        """A new producer. By now every earlier one's transaction has committed or aborted."""
+
+    async def tombstone_retention_ms(self, topic: str) -> int: ...
+
+
+class Claim(NamedTuple):
+    """What a new owner finds in Redis."""
+
+    of_this_deployment: bool
+    restoring: bool
+    complete_at_ms: int
+
+
+class Forgotten(NamedTuple):
+    keys: list[bytes]
+    cursor: int
+    # Whether so many were found that it pays to go on at once.
+    plenty: bool
+
+
+class WorkingCopy(Protocol):
+    """One shard's state in Redis. After `claim`, each call checks the token and the position."""
+
+    position: int
+    next_due: int
+
+    async def claim(self) -> Claim: ...
+
+    async def wipe(self, now_ms: int) -> None: ...
+
+    async def load(self, keys: Sequence[bytes]) -> Changes:
+        """The values of the first keys: at least one, and as many more as fit in a reply."""
+
+    async def store(self, changes: Changes, position: int, complete_at_ms: int | None) -> None:
+        """Move to `position`. Without `complete_at_ms` there is more to come, and readers wait."""
+
+    async def overdue(self, until: int) -> list[bytes]:
+        """The indexes that have an entry due by then."""
+
+    async def due(self, untils: Mapping[bytes, int], limit: int) -> list[DueEntry]:
+        """The earliest entries of these indexes, each up to its own due."""
+
+    async def page(self, index: bytes, after: DueEntry | None, limit: int) -> list[DueEntry]: ...
+
+    async def forgotten(self, cursor: int, before_ms: int) -> Forgotten:
+        """Look at a few more marks, for those that may be forgotten."""
+
+
+class StateView(Protocol):
+    """One shard's state as anyone may read it. Raises `Unavailable` while it is being restored."""
+
+    async def load(self, keys: Sequence[bytes]) -> Changes: ...
+
+    async def page(self, index: bytes, after: DueEntry | None, limit: int) -> list[DueEntry]: ...
+
+    async def sizes(self) -> dict[bytes, int]:
+        """How many entries each index has."""

@@ -1,0 +1,1 @@
+"""Redis, as the working copy of each shard's state."""

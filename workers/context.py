@@ -1,0 +1,66 @@
+"""What the shards of one process share."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..backends.node_log import NodeLog
+from ..backends.ports import Broker, StateView, WorkingCopy
+from ..engine.joins.arrivals import Unseen
+from ..engine.nodes.catalog import Catalog
+from ..engine.step import Rules
+from ..schemas.topics import Topics, WorkerKind
+from .metrics import Metrics
+
+# A transaction costs as much as a hundred events, so batches are left to grow between commits.
+COMMITS_PER_S = 300
+COMMIT_BURST_S = 0.1
+
+
+class Pace:
+    """The process's budget of commits. While it is not used up, nothing waits."""
+
+    def __init__(self) -> None:
+        self._free_at = 0.0
+
+    async def after_commit(self) -> None:
+        now = asyncio.get_running_loop().time()
+        self._free_at = max(self._free_at, now - COMMIT_BURST_S) + 1 / COMMITS_PER_S
+        if self._free_at > now:
+            await asyncio.sleep(self._free_at - now)
+
+
+@dataclass
+class Context:
+    kind: WorkerKind
+    topics: Topics
+    shards: int
+    broker: Broker
+    nodes: NodeLog
+    rules: Callable[[Catalog, Unseen], Rules]
+    working_copy: Callable[[int], WorkingCopy]
+    view: Callable[[int], StateView]
+    metrics: Metrics
+    pace: Pace = field(default_factory=Pace)
+    # Set while no rebalance is under way.
+    dealt: asyncio.Event = field(default_factory=asyncio.Event)
+    # The partition count of each source. Replaced, never changed in place.
+    partitions: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def group(self) -> str:
+        """Starts the names of the process's groups and transactional ids."""
+        return f"{self.topics.prefix}.{self.kind}"
+
+    async def catalog(self) -> Catalog:
+        """The nodes, with every change acknowledged so far. The accumulator has no use for them."""
+        return await self.nodes.catch_up() if self.kind == "join" else self.nodes.catalog
+
+    def sources(self, catalog: Catalog) -> list[str]:
+        return [self.topics.source(self.kind), *catalog.subscriptions]
+
+    async def find_partitions(self, catalog: Catalog) -> dict[str, int]:
+        counts = await self.broker.partitions(self.sources(catalog))
+        if any(self.partitions.get(topic) != count for topic, count in counts.items()):
+            self.partitions = self.partitions | counts
+        return counts

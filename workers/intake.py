@@ -1,0 +1,126 @@
+"""Step 1 of the loop: which partitions a shard reads, and how far it has got in each."""
+
+import asyncio
+
+from ..backends.checkpoint import Checkpoint
+from ..backends.ports import Fetched, Partition
+from ..engine.nodes.catalog import Catalog, Subscription
+from ..engine.records import Output, Record, passed_on
+from ..schemas.jsontext import dumps
+from .context import Context
+
+
+class Intake:
+    def __init__(self, context: Context, shard: int, checkpoint: Checkpoint) -> None:
+        self._context = context
+        self._shard = shard
+        self.checkpoint = checkpoint
+        self.inbox = Partition(context.topics.inbox(context.kind), shard)
+        checkpoint.positions.setdefault(self.inbox, 0)
+        # Records that were fetched and not yet taken, and the positions after them.
+        self.backlog: list[Record] = []
+        self._fetched_to: dict[Partition, int] = {}
+        self._counts: dict[str, int] | None = None
+        self._gaps: list[Output] = []
+        self.ends: dict[Partition, int] = {}
+        # Whether the checkpoint has moved in a way that others wait to see.
+        self.unsaved = False
+        # Whether the last fetch left more to be read.
+        self.behind = False
+        self._reader = context.broker.reader()
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def follow(self, catalog: Catalog) -> None:
+        """Take on the topics that nodes have added, and the partitions that topics have added."""
+        checkpoint, counts = self.checkpoint, self._context.partitions
+        changed = counts is not self._counts
+        if checkpoint.revision < catalog.revision:
+            for topic, readers in catalog.subscriptions.items():
+                if catalog.topic_revision(topic) > checkpoint.revision:
+                    self._subscribe(topic, list(readers.values()))
+                    changed = self.unsaved = True
+            checkpoint.revision = catalog.revision
+        if changed:
+            self._counts, self.backlog = counts, []
+            own = [
+                partition
+                for topic in self._context.sources(catalog)
+                for partition in self._own(topic, counts.get(topic, 0))
+            ]
+            self._fetched_to = {
+                p: checkpoint.positions.setdefault(p, 0) for p in [*own, self.inbox]
+            }
+
+    async def fill(self, wait_s: float, wake: asyncio.Future[None]) -> None:
+        if self.backlog:
+            return
+        self.behind = False
+        for fetched in await self._reader.fetch(self._fetched_to, wait_s, wake):
+            partition = fetched.partition
+            self.backlog += fetched.records
+            self._fetched_to[partition] = fetched.end
+            self.ends[partition] = fetched.high_watermark
+            self.behind |= fetched.end < fetched.readable
+            if fetched.lost:
+                self._note_gap(fetched)
+            if not fetched.records and fetched.end != fetched.start:
+                # Only transaction markers. The round of another shard may be waiting for a source.
+                self.checkpoint.positions[partition] = fetched.end
+                self.unsaved |= partition != self.inbox
+
+    def advance(self, taken: int) -> list[Output]:
+        """Move the checkpoint past the first records. Returns dead letters to commit with it."""
+        del self.backlog[:taken]
+        waiting = {record.origin: record.offset for record in reversed(self.backlog)}
+        positions, floors = self.checkpoint.positions, self.checkpoint.floors
+        for partition, end in self._fetched_to.items():
+            positions[partition] = waiting.get(str(partition), end) if waiting else end
+        for partition in [p for p in floors if max(floors[p].values()) <= positions[p]]:
+            del floors[partition]
+        gaps, self._gaps, self.unsaved = self._gaps, [], False
+        return gaps
+
+    def unseen(self, subscription: Subscription, record: Record) -> bool:
+        if not self.checkpoint.floors:
+            return True
+        partition = Partition(record.topic, int(record.origin.rpartition(":")[2]))
+        return record.offset >= self.checkpoint.floors.get(partition, {}).get(subscription.name, 0)
+
+    def progress(self) -> dict[Partition, int]:
+        return {partition: self.checkpoint.positions[partition] for partition in self._fetched_to}
+
+    def _own(self, topic: str, count: int) -> list[Partition]:
+        return [Partition(topic, n) for n in range(self._shard, count, self._context.shards)]
+
+    def _subscribe(self, topic: str, readers: list[Subscription]) -> None:
+        """Go back to where the new readers start, and note where the others have got to."""
+        checkpoint = self.checkpoint
+        known = [p for p in checkpoint.positions if p.topic == topic]
+        for partition in {*known, *self._own(topic, max(len(r.starts) for r in readers))}:
+            position = checkpoint.positions.get(partition, 0)
+            floors = checkpoint.floors.pop(partition, {})
+            for reader in readers:
+                if reader.revision <= checkpoint.revision:
+                    floors[reader.name] = max(floors.get(reader.name, 0), position)
+                else:
+                    floors[reader.name] = next(iter(reader.starts[partition.number :]), 0)
+            position = checkpoint.positions[partition] = min(floors.values())
+            if ahead := {name: floor for name, floor in floors.items() if floor > position}:
+                checkpoint.floors[partition] = ahead
+
+    def _note_gap(self, fetched: Fetched) -> None:
+        partition, start, end = fetched.partition, fetched.start, fetched.end
+        if end > start:
+            message = (
+                f"offsets {start} to {end - 1} of {partition} were removed before fanin read them"
+            )
+        else:
+            message = (
+                f"{partition} was cut back or made anew: fanin was at {start}, and is at {end}"
+            )
+            self.checkpoint.floors.pop(partition, None)
+        gap = {"topic": partition.topic, "partition": partition.number, "from": start, "to": end}
+        record = Record(partition.topic, str(partition), start, 0, None, dumps(gap))
+        self._gaps.append(passed_on(self._context.topics, record, "gap", message))

@@ -1,0 +1,94 @@
+"""Keeps the shards that were dealt to this process running."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from ..backends.kafka.group import HEARTBEAT_S
+from ..backends.ports import Fenced
+from ..schemas.errors import FaninError
+from .context import Context
+from .shard import Shard
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY_S = 0.05
+LONGEST_RETRY_S = 1.0
+BROKEN_RETRY_S = 10.0
+LAST_COMMIT_S = 5.0
+
+
+class Keeper:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._tasks: dict[int, tuple[asyncio.Task[None], asyncio.Lock]] = {}
+        self._stopping: set[asyncio.Task[None]] = set()
+        self._shards: dict[int, Shard] = {}
+
+    @property
+    def running(self) -> list[Shard]:
+        """The shards that have recovered."""
+        return [shard for shard in self._shards.values() if shard.saved is not None]
+
+    @property
+    def ready(self) -> bool:
+        return self._context.dealt.is_set() and len(self.running) == len(self._tasks)
+
+    def deal(self, numbers: set[int] | None) -> None:
+        """None while a rebalance is under way. A shard that is dealt back keeps running."""
+        if numbers is None:
+            self._context.dealt.clear()
+            return
+        if numbers != self._tasks.keys():
+            log.info("shards of this worker: %s", sorted(numbers))
+        for number in self._tasks.keys() - numbers:
+            stopping = asyncio.create_task(_stop(*self._tasks.pop(number)))
+            self._stopping.add(stopping)
+            stopping.add_done_callback(self._stopping.discard)
+        for number in sorted(numbers - self._tasks.keys()):
+            committing = asyncio.Lock()
+            self._tasks[number] = asyncio.create_task(self._keep(number, committing)), committing
+        self._context.dealt.set()
+
+    async def stop(self) -> None:
+        self.deal(set())
+        self._context.dealt.clear()
+        await asyncio.gather(*self._stopping)
+
+    async def _keep(self, number: int, committing: asyncio.Lock) -> None:
+        context, retry_s = self._context, FIRST_RETRY_S
+        while True:
+            await context.dealt.wait()
+            if self._tasks.get(number, (None,))[0] is not asyncio.current_task():
+                return
+            shard = self._shards[number] = Shard(context, number, committing)
+            try:
+                await shard.run()
+            except Fenced as error:
+                # If the shard has a new owner, the group will say so; recovering now would fence it.
+                wait_s = 2 * HEARTBEAT_S
+                log.info("shard %d: %s", number, error)
+            except FaninError as error:
+                wait_s = retry_s = (
+                    FIRST_RETRY_S if shard.saved else min(2 * retry_s, LONGEST_RETRY_S)
+                )
+                log.warning("shard %d will recover: %s", number, error)
+            except Exception:
+                wait_s = BROKEN_RETRY_S
+                log.exception("shard %d stopped on a fault in fanin", number)
+            finally:
+                if self._shards.get(number) is shard:
+                    del self._shards[number]
+            context.metrics.recoveries.inc()
+            await asyncio.sleep(wait_s)
+
+
+async def _stop(task: asyncio.Task[None], committing: asyncio.Lock) -> None:
+    """Let a commit finish first: cut short, it would leave readers waiting for its transaction."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(LAST_COMMIT_S), committing:
+            task.cancel()
+    # A library can swallow a cancellation that comes just as its own wait ends.
+    while not task.done():
+        task.cancel()
+        await asyncio.wait([task], timeout=0.1)

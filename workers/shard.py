@@ -1,0 +1,186 @@
+"""One shard's loop. Kafka is the truth, and Redis the working copy.
+
+    1 read     a batch from the sources and the inbox
+    2 route    what is not at home here is to go to its home's inbox
+    3 load     the state that the batch touches
+    4 step     run the rules
+    5 commit   outputs, forwards, changes and the checkpoint, in one Kafka transaction
+    6 store    the same changes in Redis, if that is still where it was
+
+A crash before 5 leaves nothing. A crash after 5 leaves Redis behind, and recovery copies the rest.
+Due entries, revisits and the sweep of old marks go through 3 to 6 in the same way.
+"""
+
+import asyncio
+import logging
+from contextlib import closing
+
+from ..backends.checkpoint import CHECKPOINT_KEY, Checkpoint, Revisit, encode_checkpoint
+from ..backends.ports import Partition, Producer
+from ..engine.nodes.catalog import Catalog
+from ..engine.records import Output, unpublishable
+from ..engine.state import last_due_at, time_of
+from ..engine.step import Loads, Rules, Step
+from .context import Context
+from .horizons import Horizon, Horizons
+from .intake import Intake
+from .recovery import restore
+
+log = logging.getLogger(__name__)
+
+BATCH_RECORDS = 4000
+BATCH_ENTRIES = 2000
+# An idle shard looks at Redis this often, to notice that it was emptied or taken.
+POLL_S = 1.0
+
+
+class Shard:
+    """One run of a shard, from its recovery to its first error."""
+
+    def __init__(self, context: Context, number: int, committing: asyncio.Lock) -> None:
+        self.number = number
+        self.copy = context.working_copy(number)
+        self._context = context
+        self._committing = committing
+        self._changelog = Partition(context.topics.changelog(context.kind), number)
+        self._horizons = Horizons()
+        self._wake = asyncio.get_running_loop().create_future()
+        self._commits = 0
+        self._busy = self._may_have_due = False
+        self._sweep_cursor = 0
+        self._sweep_at = 0.0
+        self._producer: Producer
+        self.intake: Intake
+        # None until it has recovered; then as last committed.
+        self.saved: Checkpoint | None = None
+
+    def promise(self, inbox_end: int, horizons: dict[str, Horizon]) -> None:
+        self._horizons.promise(inbox_end, horizons)
+        self.wake()
+
+    def wake(self) -> None:
+        if not self._wake.done():
+            self._wake.set_result(None)
+
+    async def run(self) -> None:
+        context = self._context
+        self._producer = await context.broker.fence(f"{context.group}.{self.number}")
+        with closing(self._producer):
+            checkpoint = await restore(context.broker, self._changelog, self.copy)
+            self.intake = Intake(context, self.number, checkpoint)
+            with closing(self.intake):
+                # The state may name versions of nodes that this process has not seen yet.
+                catalog = await context.catalog()
+                self.saved = checkpoint.snapshot()
+                self.intake.follow(catalog)
+                while True:
+                    await self._turn()
+
+    async def _turn(self) -> None:
+        context, intake, loop = self._context, self.intake, asyncio.get_running_loop()
+        if self._wake.done():
+            self._wake = loop.create_future()
+        commits = self._commits
+        await intake.fill(0 if self._busy else max(self._sweep_at - loop.time(), 0.001), self._wake)
+        catalog = await context.catalog() if intake.backlog else context.nodes.catalog
+        intake.follow(catalog)
+        rules = context.rules(catalog, intake.unseen)
+        if intake.backlog or intake.unsaved:
+            await self._take(rules)
+        self._may_have_due |= self._horizons.reach(intake.checkpoint.positions[intake.inbox])
+        # A horizon vouches only for nodes as new as those that its round saw.
+        self._busy = catalog is not context.nodes.catalog
+        if not self._busy:
+            self._busy = await self._expire(rules, catalog) | await self._revisit(rules)
+        if loop.time() >= self._sweep_at:
+            await self._sweep(catalog)
+        if self._commits == commits or self._busy or intake.backlog or intake.behind:
+            await asyncio.sleep(0)
+        else:
+            await context.pace.after_commit()
+
+    async def _take(self, rules: Rules) -> None:
+        step, records = self._step(), self.intake.backlog[:BATCH_RECORDS]
+        if records:
+            await self._drive(step, rules.take(step, records))
+            inbox = self.intake.inbox.topic
+            step.counts["records",] = sum(r.topic != inbox for r in records[: step.taken])
+        await self._commit(step, step.taken)
+
+    async def _expire(self, rules: Rules, catalog: Catalog) -> bool:
+        """Handle some of what is due behind the horizons. True if there was any."""
+        furthest = last_due_at(self._horizons.furthest_ms)
+        if not self._may_have_due or self.copy.next_due > furthest:
+            return False
+        untils = {
+            index: last_due_at(self._horizons.of(rules.sources(index), catalog))
+            for index in await self.copy.overdue(furthest)
+        }
+        due = await self.copy.due(untils, BATCH_ENTRIES)
+        if not due:
+            self._may_have_due = False
+            return False
+        step = self._step()
+        await self._drive(step, rules.expire(step, due))
+        await self._commit(step)
+        return True
+
+    async def _revisit(self, rules: Rules) -> bool:
+        """Go on with a pass that a change of nodes asks for. True if there was one."""
+        passes = self.intake.checkpoint.revisits
+        for index, number in rules.revisits().items():
+            progress = passes.get(index)
+            if progress is None or progress.number != number:
+                progress = Revisit(number)
+            if progress.done:
+                continue
+            step = self._step()
+            if page := await self.copy.page(index, progress.after, BATCH_ENTRIES):
+                await self._drive(step, rules.revisit(step, [key for _, key in page]))
+            passes[index] = Revisit(number, page[step.taken - 1] if page else None, done=not page)
+            await self._commit(step)
+            return True
+        return False
+
+    async def _sweep(self, catalog: Catalog) -> None:
+        """Delete marks that no event can meet any more: none that is unread, and none that is held."""
+        seen_ms = self._horizons.of(self._context.sources(catalog), catalog)
+        before_ms = min(seen_ms, time_of(self.copy.next_due))
+        found = await self.copy.forgotten(self._sweep_cursor, before_ms)
+        self._sweep_cursor = found.cursor
+        self._sweep_at = asyncio.get_running_loop().time() + (0 if found.plenty else POLL_S)
+        if found.keys:
+            step = self._step()
+            step.changes = dict.fromkeys(found.keys)
+            await self._commit(step)
+
+    def _step(self) -> Step:
+        return Step(self._context.broker.now_ms(), self.number, self._context.shards)
+
+    async def _drive(self, step: Step, loads: Loads) -> None:
+        for keys in loads:
+            step.loaded.update(await self.copy.load(keys))
+
+    async def _commit(self, step: Step, taken: int = 0) -> None:
+        context, intake, loop = self._context, self.intake, asyncio.get_running_loop()
+        for gap in intake.advance(taken):
+            step.reject(gap)
+        inbox = intake.inbox.topic
+        forwards = [Output(inbox, None, message, (), shard) for shard, message in step.forwards]
+        checkpoint = intake.checkpoint.snapshot()
+        step.changes[CHECKPOINT_KEY] = encode_checkpoint(checkpoint)
+
+        def refused(output: Output, why: str) -> Output:
+            step.counts["rejected", "unpublishable"] += 1
+            return unpublishable(context.topics, output, why)
+
+        async with self._committing:
+            began = loop.time()
+            position = await self._producer.commit(
+                step.outputs + forwards, self._changelog, step.changes, refused
+            )
+            context.metrics.committed(step, loop.time() - began)
+            await self.copy.store(step.changes, position, context.broker.now_ms())
+        self.saved = checkpoint
+        self._commits += 1
+        self._may_have_due = True

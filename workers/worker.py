@@ -1,0 +1,165 @@
+"""A worker process: it connects, takes its share of the shards, and leaves cleanly."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential
+
+from ..backends.kafka.broker import KafkaBroker
+from ..backends.kafka.group import stay_in_group
+from ..backends.node_log import NodeLog, open_deployment
+from ..backends.ports import Partition
+from ..backends.redis.server import RedisServer
+from ..backends.redis.shards import RedisCopy, RedisView
+from ..backends.settings import Settings
+from ..engine.joins.rules import JoinRules
+from ..schemas.errors import Unavailable
+from ..schemas.topics import WorkerKind
+from .context import Context
+from .keeper import Keeper
+from .metrics import Metrics
+from .probes import Probes
+from .rounds import Rounds
+
+log = logging.getLogger(__name__)
+
+BEAT_S = 0.25
+PROGRESS_S = 1.0
+TRIM_S = 30.0
+
+T = TypeVar("T")
+
+
+class Worker:
+    def __init__(self, kind: WorkerKind, settings: Settings) -> None:
+        self._kind = kind
+        self._settings = settings
+        self._metrics = Metrics()
+        self.probes = Probes(self._metrics.registry)
+        self._broker = KafkaBroker(settings)
+        self._redis = RedisServer(settings.redis)
+        self._keeper: Keeper | None = None
+        self._shown: dict[Partition, int] = {}
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Work until `stop` is set. Raises `Misconfigured` for a set-up that is not safe."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                running = [tasks.create_task(self._beat()), tasks.create_task(self._work())]
+                await stop.wait()
+                if self._keeper:
+                    # The shards commit before the group is left, so that their next owner finds them idle.
+                    await self._keeper.stop()
+                for task in running:
+                    task.cancel()
+        except ExceptionGroup as failures:
+            raise _first(failures) from None
+        finally:
+            self._broker.close()
+            await self._redis.close()
+
+    async def _work(self) -> None:
+        context = await self._connect()
+        keeper = self._keeper = Keeper(context)
+        rounds = Rounds(context, lambda: keeper.running)
+        self._metrics.held.set_function(lambda: rounds.overdue_ms() / 1000)
+        owners, inbox = f"{context.group}.owners", context.topics.inbox(self._kind)
+        log.info(
+            "%s worker started: %d shards, prefix %s",
+            self._kind,
+            context.shards,
+            self._settings.prefix,
+        )
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(rounds.run())
+            tasks.create_task(_every(PROGRESS_S, partial(self._show_progress, context, keeper)))
+            tasks.create_task(_every(TRIM_S, partial(self._trim, keeper)))
+            await _until_reached(
+                partial(stay_in_group, self._broker.cluster, owners, inbox, keeper.deal)
+            )
+
+    async def _connect(self) -> Context:
+        settings, broker, kind = self._settings, self._broker, self._kind
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(_until_reached(self._connect_redis))
+            nodes, deployment = await _until_reached(partial(open_deployment, broker, settings))
+            await _until_reached(partial(broker.prepare, kind))
+        place = self._redis, settings.prefix, kind
+        context = Context(
+            kind,
+            settings.topics,
+            deployment.shards,
+            broker,
+            nodes if kind == "join" else NodeLog(broker, settings.topics),
+            JoinRules,
+            lambda shard: RedisCopy(*place, shard, deployment.id),
+            lambda shard: RedisView(*place, shard, deployment.id),
+            self._metrics,
+        )
+        await _until_reached(broker.tick)
+        await _until_reached(partial(context.find_partitions, context.nodes.catalog))
+        return context
+
+    async def _connect_redis(self) -> None:
+        await self._redis.connect()
+        await self._redis.check_eviction()
+
+    async def _beat(self) -> None:
+        while True:
+            self.probes.beat(ready=self._keeper is not None and self._keeper.ready)
+            await asyncio.sleep(BEAT_S)
+
+    async def _show_progress(self, context: Context, keeper: Keeper) -> None:
+        # Also learns of new nodes, their topics, and partitions added to the topics that it writes.
+        await context.catalog()
+        await self._broker.partitions(self._broker.cluster.known_topics())
+        await context.find_partitions(context.nodes.catalog)
+        self._metrics.shards.set(len(keeper.running))
+        self._metrics.lag.clear()
+        positions: dict[Partition, int] = {}
+        for shard in keeper.running:
+            positions |= (own := shard.intake.progress())
+            lag = sum(max(0, shard.intake.ends.get(p, 0) - offset) for p, offset in own.items())
+            self._metrics.lag.labels(shard.number).set(lag)
+        if positions and positions != self._shown:
+            await self._broker.show_progress(context.group, positions)
+            self._shown = positions
+
+    async def _trim(self, keeper: Keeper) -> None:
+        self._shown = {}  # a group's offsets expire unless they are committed now and then
+        saved = {
+            s.intake.inbox: s.saved.positions[s.intake.inbox] for s in keeper.running if s.saved
+        }
+        await self._broker.trim({inbox: offset for inbox, offset in saved.items() if offset})
+
+
+async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await chore()
+        except Unavailable as error:
+            log.warning("%s", error)
+
+
+async def _until_reached(attempt: Callable[[], Awaitable[T]]) -> T:
+    def report(state: RetryCallState) -> None:
+        log.warning("%s; still trying", state.outcome and state.outcome.exception())
+
+    retrying = AsyncRetrying(
+        retry=retry_if_exception_type(Unavailable),
+        wait=wait_exponential(multiplier=0.1, max=2),
+        before_sleep=report,
+    )
+
+    async def run() -> T:
+        return await attempt()
+
+    return await retrying(run)
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
