@@ -1,0 +1,94 @@
+"""`fanin inspect`: what waits, and why."""
+
+from collections.abc import Sequence
+
+from ..backends.interface import Backend
+from ..backends.settings import wall_clock_ms
+from ..schemas.errors import NotFound
+from ..schemas.jsontext import dumps, one_line
+from ..schemas.results import Branch, MissingBranch, Waiting
+from ..schemas.times import parse_time
+from .output import print_lines, print_table, print_text
+
+PAYLOAD_CHARACTERS = 60
+MOST_BRANCHES_LISTED = 100
+
+
+async def show_waiting(backend: Backend, node_id: str, limit: int, *, as_json: bool) -> None:
+    page = await backend.waiting(node_id, limit=limit)
+    if as_json:
+        print_lines([dumps(page)])
+        return
+    if not page.items:
+        print_text(f"no join of {node_id} is waiting")
+        return
+    rows = [
+        (
+            j.execution_id,
+            f"{j.reported} of {'?' if j.expected is None else j.expected}",
+            j.opened_at,
+            _deadline(j.deadline),
+        )
+        for j in page.items
+    ]
+    print_table([("EXECUTION", "BRANCHES", "OPENED", "DEADLINE"), *rows])
+    if page.next:
+        print_text("and more, with later deadlines")
+
+
+async def show_execution(
+    backend: Backend, node_id: str, execution_id: str, *, as_json: bool
+) -> None:
+    found = await backend.execution(node_id, execution_id)
+    if found is None:
+        raise NotFound(
+            f"{node_id} has no join {execution_id!r}: it has not opened, or is forgotten"
+        )
+    if as_json:
+        print_lines([dumps(found)])
+    elif isinstance(found, Waiting):
+        print_text(
+            f"{node_id} {execution_id}: waiting, on version {found.node_version} of its node"
+        )
+        print_table([("opened", found.opened_at), ("deadline", _deadline(found.deadline))])
+        _print_branches(found.branches, found.missing_branches)
+    elif (result := found.result) is None:
+        print_text(f"{node_id} {execution_id}: {found.outcome}; its topic does not hold the result")
+    else:
+        print_text(f"{node_id} {execution_id}: {result.outcome} at {result.completed_at}")
+        if result.error:
+            print_text(f"error: {result.error}")
+        _print_branches(result.branches, result.missing_branches or [])
+
+
+def _print_branches(arrived: Sequence[Branch], missing: Sequence[MissingBranch]) -> None:
+    rows: list[tuple[str, ...]] = [
+        ("arrived", _name(b), b.status, b.received_at, _excerpt(bytes(b.payload)))
+        for b in arrived[:MOST_BRANCHES_LISTED]
+    ]
+    rows += [("missing", _name(b), "", "", "") for b in missing[:MOST_BRANCHES_LISTED]]
+    print_table(rows)
+    if len(rows) < len(arrived) + len(missing):
+        print_text(
+            f"in all, {len(arrived):,} arrived and {len(missing):,} missing; --json lists them"
+        )
+
+
+def _name(branch: Branch | MissingBranch) -> str:
+    return branch.webhook_id or f"#{branch.branch_index}"
+
+
+def _excerpt(payload: bytes) -> str:
+    text = one_line(payload).decode()
+    return text if len(text) <= PAYLOAD_CHARACTERS else text[: PAYLOAD_CHARACTERS - 3] + "..."
+
+
+def _deadline(deadline: str | None) -> str:
+    if deadline is None:
+        return "none"
+    seconds = (parse_time(deadline, "deadline") - wall_clock_ms()) / 1000
+    return (
+        f"{deadline} (in {seconds:,.0f} s)"
+        if seconds >= 0
+        else f"{deadline} ({-seconds:,.0f} s overdue)"
+    )

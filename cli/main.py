@@ -1,0 +1,148 @@
+"""The commands and their flags."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..backends.settings import Settings
+from ..schemas.errors import FaninError, NotFound
+from ..schemas.topics import WorkerKind
+from .options import SERVERS, option, with_backend, with_settings
+from .output import note
+
+if TYPE_CHECKING:
+    from ..backends.interface import Backend
+
+_CANNOT_START = 2
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="fanin")
+def fanin() -> None:
+    """Join parallel work back together, exactly once."""
+
+
+def _samples(_context: Any, _option: Any, given: tuple[str, ...]) -> list[tuple[str, str]]:
+    pairs = [text.partition("=") for text in given]
+    if not all(topic and path for topic, _, path in pairs):
+        raise click.BadParameter("expected NAME=FILE")
+    return [(topic, path) for topic, _, path in pairs]
+
+
+@fanin.command()
+@click.argument("nodes")
+@click.argument("events", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Print every record that Kafka would get.")
+@click.option(
+    "--topic",
+    "samples",
+    multiple=True,
+    metavar="NAME=FILE",
+    callback=_samples,
+    help="Read this file's lines as the values on one of your own topics.",
+)
+@with_settings("prefix")
+def run(
+    settings: Settings,
+    nodes: str,
+    events: tuple[str, ...],
+    samples: list[tuple[str, str]],
+    everything: bool,
+) -> None:
+    """Join the events in JSON Lines files, with no server. - is standard input."""
+    from .run import run
+
+    if not events and not samples:
+        raise click.UsageError("give at least one file of EVENTS, or - for standard input")
+    raise SystemExit(run(settings.topics, nodes, events, samples, everything=everything))
+
+
+@fanin.command()
+@click.argument("kind", type=click.Choice(["join"], case_sensitive=False))
+@option(
+    "metrics-port",
+    "Serves /metrics, /healthz and /readyz; 0 for none.  [default: 9464]",
+    type=click.IntRange(0, 65535),
+)
+@with_settings(*SERVERS)
+def worker(settings: Settings, kind: WorkerKind, metrics_port: int | None) -> None:
+    """Work on Kafka and Redis. Start more to scale."""
+    import asyncio
+
+    from .worker import work
+
+    asyncio.run(work(kind, settings, metrics_port))
+
+
+@fanin.command()
+@click.argument("nodes")
+@click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
+@click.option(
+    "--apply-to-pending", is_flag=True, help="Move waiting joins to the new versions too."
+)
+@with_backend
+async def apply(backend: "Backend", nodes: str, dry_run: bool, apply_to_pending: bool) -> None:
+    """Create or update the nodes in a YAML or JSON file."""
+    from .apply import apply
+
+    await apply(backend, nodes, move_pending=apply_to_pending, dry_run=dry_run)
+
+
+@fanin.command()
+@click.argument("files", nargs=-1, required=True)
+@with_backend
+async def send(backend: "Backend", files: tuple[str, ...]) -> int:
+    """Send the events in JSON Lines files. - is standard input."""
+    from .send import send
+
+    return await send(backend, files)
+
+
+@fanin.command()
+@click.option(
+    "--from-start", is_flag=True, help="Begin with the oldest that is kept, not with now."
+)
+@click.option(
+    "--all", "everything", is_flag=True, help="Whole records, discards and dead letters too."
+)
+@click.option("--node", help="Only this node's.")
+@click.option("--count", "-n", type=click.IntRange(1), help="Stop after this many.")
+@with_backend
+async def tail(
+    backend: "Backend", from_start: bool, everything: bool, node: str | None, count: int | None
+) -> None:
+    """Print results as they are committed."""
+    from .tail import tail
+
+    await tail(backend, node, count, from_start=from_start, everything=everything)
+
+
+@fanin.command()
+@click.argument("node")
+@click.argument("execution", required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with whole payloads.")
+@click.option("--limit", type=click.IntRange(1, 1000), default=50, help="The most joins to list.")
+@with_backend
+async def inspect(
+    backend: "Backend", node: str, execution: str | None, as_json: bool, limit: int
+) -> None:
+    """List a node's waiting joins, or show what one join has and lacks."""
+    from .inspect import show_execution, show_waiting
+
+    if execution is None:
+        await show_waiting(backend, node, limit, as_json=as_json)
+    else:
+        await show_execution(backend, node, execution, as_json=as_json)
+
+
+def main() -> None:
+    try:
+        fanin(prog_name="fanin")
+    except FaninError as error:
+        for line in str(error).split("\n"):
+            note(f"fanin: {line}")
+        sys.exit(1 if isinstance(error, NotFound) else _CANNOT_START)
+    except OSError as error:
+        note(f"fanin: {error}")
+        sys.exit(_CANNOT_START)

@@ -1,0 +1,115 @@
+"""Reading nodes from YAML 1.2 or JSON."""
+
+import json
+import math
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from ..engine.nodes.graph import about
+from ..schemas.errors import Invalid
+from ..schemas.jsontext import Number, as_text
+from ..schemas.limits import MAX_NODES_BYTES
+from ..schemas.nodes import Node, parse_node
+
+_JSON_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
+
+
+def read_nodes(path: str) -> list[Node]:
+    """The file's nodes, each checked field by field."""
+    try:
+        with sys.stdin.buffer if path == "-" else Path(path).open("rb") as file:
+            text = file.read(MAX_NODES_BYTES + 1)
+        if len(text) > MAX_NODES_BYTES:
+            raise Invalid(f"larger than the limit of {MAX_NODES_BYTES:,} bytes")
+        documents = [_json(text)] if path.lower().endswith(".json") else _yaml(text)
+        found = [d if isinstance(d, list) else [d] for d in documents if d is not None]
+        if not any(found):
+            raise Invalid("there are no nodes in it")
+        return [_node(fields) for document in found for fields in document]
+    except RecursionError:
+        raise Invalid(f"{path}: nested too deep, or an alias contains itself") from None
+    except OSError as error:
+        raise Invalid(f"{path}: {error.strerror}") from None
+    except (Invalid, ValueError) as error:
+        raise Invalid(f"{path}: {error}") from None
+
+
+def _node(fields: Any) -> Node:
+    named = fields.get("_id") if isinstance(fields, dict) else None
+    try:
+        node = parse_node(fields)
+    except Invalid as problem:
+        raise problem if named is None else about(str(named)[:128], problem) from None
+    if named is None:
+        raise Invalid("is required in a file", "_id")
+    return node
+
+
+def _json(text: bytes) -> Any:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(fields := dict(pairs)) < len(pairs):
+            raise Invalid("is given twice", Counter(name for name, _ in pairs).most_common(1)[0][0])
+        return fields
+
+    def refuse(word: str) -> None:
+        raise Invalid(f"not JSON: {word} is no number")
+
+    try:
+        return json.loads(text, parse_float=Number, parse_constant=refuse, object_pairs_hook=unique)
+    except json.JSONDecodeError as error:
+        raise Invalid(f"not JSON: {error}") from None
+    except UnicodeDecodeError as error:
+        raise Invalid(f"not UTF-8 at byte {error.start}") from None
+
+
+def _yaml(text: bytes) -> list[Any]:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.constructor import SafeConstructor
+    from ruamel.yaml.error import YAMLError
+    from ruamel.yaml.reader import ReaderError
+
+    class Constructor(SafeConstructor):
+        pass
+
+    def number(constructor: Any, node: Any) -> float:
+        if _JSON_NUMBER.fullmatch(node.value):
+            return Number(node.value)
+        if not math.isfinite(value := float(constructor.construct_yaml_float(node))):
+            raise Invalid(f"line {node.start_mark.line + 1}: {node.value} is no JSON number")
+        return value
+
+    Constructor.add_constructor("tag:yaml.org,2002:float", number)
+    # YAML 1.2 has no dates.
+    Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = Constructor
+    try:
+        return [_plain(document, [MAX_NODES_BYTES]) for document in yaml.load_all(text)]
+    except ReaderError as error:
+        raise Invalid(f"not UTF-8 text at byte {error.position}") from None
+    except (YAMLError, TypeError) as error:
+        mark, problem = (
+            getattr(error, "problem_mark", None),
+            getattr(error, "problem", None) or error,
+        )
+        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        if "unhashable" in str(problem):
+            problem = 'a template needs quotes, as in "{{ payment.amount }}"'
+        raise Invalid(f"not YAML: {place}{problem}") from None
+
+
+def _plain(value: Any, room: list[int]) -> Any:
+    """The same as JSON's types. Aliases can multiply a small file, so this stops at the size limit."""
+    room[0] -= 8 + (len(value) if isinstance(value, str) else 0)
+    if room[0] < 0:
+        raise Invalid(f"with its aliases, larger than the limit of {MAX_NODES_BYTES:,} bytes")
+    if isinstance(value, list):
+        return [_plain(item, room) for item in value]
+    if isinstance(value, dict):
+        return {as_text(key): _plain(item, room) for key, item in value.items()}
+    if value is not None and not isinstance(value, str | int | float):
+        raise Invalid(f"a {type(value).__name__} has no form in JSON")
+    return value

@@ -1,0 +1,72 @@
+"""The settings as flags, each of which is a `FANIN_*` variable too."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..backends.settings import Settings
+
+Command = Callable[..., Any]
+
+
+def option(name: str, help: str, **more: Any) -> Callable[[Command], Command]:
+    variable = f"FANIN_{name.upper().replace('-', '_')}"
+    return click.option(f"--{name}", envvar=variable, show_envvar=True, help=help, **more)
+
+
+_PATH = click.Path(path_type=Path)
+_SETTINGS = {
+    "kafka": option("kafka", "Bootstrap servers, such as localhost:9092.", metavar="SERVERS"),
+    "redis": option("redis", "A URL such as redis://localhost:6379.", metavar="URL"),
+    "kafka_config": option("kafka-config", "A properties file for TLS and SASL.", type=_PATH),
+    "prefix": option("prefix", "Starts every topic, group and Redis key.  [default: fanin]"),
+    "shards": option(
+        "shards", "The most workers a new deployment can use.  [default: 12]", type=int
+    ),
+    "owner_id": option("owner-id", "The ownerId of new nodes.  [default: default]"),
+}
+SERVERS = ("kafka", "redis", "kafka_config", "prefix", "shards")
+
+
+def with_settings(*names: str) -> Callable[[Command], Command]:
+    """Adds these flags to a command, and passes them to it as one `settings`."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> Any:
+            stated = {name: value for name in names if (value := given.pop(name)) is not None}
+            return command(settings=Settings(**stated), **given)
+
+        decorated: Command = run
+        for name in reversed(names):
+            decorated = _SETTINGS[name](decorated)
+        return decorated
+
+    return decorate
+
+
+def with_backend(command: Command) -> Command:
+    """Runs an async command with its `backend` open. What it returns is the exit status."""
+
+    @with_settings(*SERVERS, "owner_id")
+    @wraps(command)
+    def run(settings: Settings, **given: Any) -> None:
+        import asyncio
+
+        from ..backends.distributed import DistributedBackend
+        from .logs import silence_libraries
+
+        async def connected() -> Any:
+            backend = await DistributedBackend.open(settings)
+            try:
+                return await command(backend=backend, **given)
+            finally:
+                await backend.close()
+
+        silence_libraries()
+        raise SystemExit(asyncio.run(connected()))
+
+    return run

@@ -1,0 +1,45 @@
+"""What commands print. Results go to standard output as UTF-8, and all else to standard error."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from ..engine.records import Headers
+from ..schemas.jsontext import dumps, one_line
+from ..schemas.records import RecordView
+
+
+def print_lines(values: Iterable[bytes]) -> None:
+    sys.stdout.buffer.write(b"".join(one_line(value) + b"\n" for value in values))
+    sys.stdout.buffer.flush()
+
+
+def record_line(topic: str, key: bytes | None, value: bytes | None, headers: Headers) -> bytes:
+    return dumps(RecordView.of(topic, key, value, headers))
+
+
+def printable(text: str) -> str:
+    """Users' text with control characters spelt out, so that it cannot steer a terminal."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    )
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def print_text(text: str) -> None:
+    print_lines([printable(text).encode()])
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print_text("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,0 +1,142 @@
+"""`fanin run`: joins from files, with no server."""
+
+import gc
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Never
+
+from tqdm import tqdm
+
+from ..backends.settings import wall_clock_ms
+from ..engine.joins.arrivals import invalid_event
+from ..engine.joins.rules import JoinRules
+from ..engine.joins.stored import decode_slot, is_slot_key, names_in
+from ..engine.local import LocalRunner, MemoryStore
+from ..engine.nodes.catalog import Catalog
+from ..engine.nodes.changes import define
+from ..engine.records import Output, header
+from ..engine.state import END_OF_TIME_MS
+from ..engine.step import Step
+from ..schemas.errors import Invalid
+from ..schemas.topics import Topics
+from .lines import layout_hint, open_lines, read_lines
+from .node_files import read_nodes
+from .output import counted, note, print_lines, printable, record_line
+from .timeline import Timeline
+
+MOST_WAITING_LISTED = 100
+
+
+class _Report:
+    def __init__(self, topics: Topics, everything: bool) -> None:
+        self._topics = topics
+        self._everything = everything
+        self._outcomes: Counter[str] = Counter()
+        self.dead_letters = self._discarded = 0
+
+    def steps(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self.outputs(step.outputs)
+            for (name, *labels), count in step.counts.items():
+                if name == "results":
+                    self._outcomes[labels[-1]] += count
+
+    def outputs(self, outputs: list[Output]) -> None:
+        results = []
+        for output in outputs:
+            if output.topic == self._topics.dead_letters:
+                self._dead_letter(output)
+            elif output.topic == self._topics.discarded:
+                self._discarded += 1
+            else:
+                results.append(output.value or b"")
+        if self._everything:
+            results = [record_line(o.topic, o.key, o.value, o.headers) for o in outputs]
+        if results:
+            print_lines(results)
+
+    def _dead_letter(self, output: Output) -> None:
+        self.dead_letters += 1
+        parts = (
+            header(output.headers, f"fanin.{name}") for name in ("source", "reason", "message")
+        )
+        line = ": ".join((part or b"").decode() for part in parts) + layout_hint(output.value)
+        tqdm.write(printable(line), file=sys.stderr)
+
+    def summary(self, events: int, store: MemoryStore, catalog: Catalog) -> None:
+        waiting = [key for key in store.entries if is_slot_key(key)]
+        parts = [
+            f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in self._outcomes.items()
+        ]
+        parts += [f"{self._discarded:,} discarded", counted(self.dead_letters, "dead letter")]
+        note(f"{counted(events, 'event')}: {', '.join(parts)}, {len(waiting):,} waiting")
+        for key in islice(waiting, MOST_WAITING_LISTED):
+            node_id, execution = names_in(key)
+            if join := decode_slot(store.entries[key]).join:
+                count = catalog.plan(node_id, join.version).count(join.announced, join.positional)
+                heard = f"{join.heard} of {'an unknown number of' if count is None else count}"
+                note(f"still waiting: {node_id} {execution}, with {heard} branches")
+        if len(waiting) > MOST_WAITING_LISTED:
+            note(f"still waiting: {len(waiting) - MOST_WAITING_LISTED:,} more")
+
+
+def run(
+    topics: Topics,
+    nodes_path: str,
+    event_paths: Sequence[str],
+    samples: Sequence[tuple[str, str]],
+    *,
+    everything: bool,
+) -> int:
+    now_ms = wall_clock_ms()
+    catalog = _catalog(topics, nodes_path, now_ms)
+    for topic, _ in samples:
+        if topic not in catalog.subscriptions:
+            raise Invalid(f"--topic {topic}: no node in {nodes_path} reads this topic")
+    files = [*((topics.events, path) for path in event_paths), *samples]
+    report, store = _Report(topics, everything), MemoryStore()
+    runner = LocalRunner(JoinRules(catalog), store)
+    gc.freeze()
+    gc.set_threshold(100_000)
+    with closing(Timeline(topics, now_ms)) as timeline:
+        refused = _read(files, timeline, catalog)
+        report.outputs(refused)
+        with _progress("joining", len(timeline), " events") as bar:
+            for batch in timeline.batches():
+                report.steps(runner.take(batch))
+                bar.update(len(batch))
+        report.steps(runner.advance(END_OF_TIME_MS))
+        report.summary(len(timeline) + len(refused), store, catalog)
+    return 1 if report.dead_letters else 0
+
+
+def _catalog(topics: Topics, path: str, now_ms: int) -> Catalog:
+    nodes = read_nodes(path)
+    try:
+        return define(Catalog(topics), nodes, now_ms)
+    except Invalid as problem:
+        raise Invalid(f"{path}: {problem}") from None
+
+
+def _read(files: list[tuple[str, str]], timeline: Timeline, catalog: Catalog) -> list[Output]:
+    refused = []
+    size = sum(Path(path).stat().st_size for _, path in files if Path(path).is_file())
+    with _progress("reading", size or None, "B") as bar:
+        for topic, path in files:
+            timeline.begin_file(path, topic)
+            with open_lines(path) as file:
+                for lines in read_lines(path, file):
+                    refused += [invalid_event(catalog, *bad) for bad in timeline.add(lines)]
+                    bar.update(sum(len(text) + 1 for _, text in lines))
+    return refused
+
+
+def _progress(doing: str, total: int | None, unit: str) -> "tqdm[Never]":
+    # Only on a terminal, and only once the wait is long enough to notice.
+    return tqdm(
+        desc=doing, total=total, unit=unit, unit_scale=True, delay=0.5, leave=False, disable=None
+    )

@@ -1,0 +1,32 @@
+"""`fanin tail`."""
+
+from contextlib import aclosing
+
+from ..backends.interface import Backend, Published, Stream
+from ..engine.records import header
+from ..schemas.events import salvage_ids
+from .output import note, print_lines, record_line
+
+
+async def tail(
+    backend: Backend, node_id: str | None, count: int | None, *, from_start: bool, everything: bool
+) -> None:
+    stream: Stream = "all" if everything else "results"
+    cursor = await backend.cursor(stream, from_start=from_start)
+    note("following results; Ctrl-C stops")
+    async with aclosing(backend.follow(stream, cursor)) as batches:
+        async for batch in batches:
+            shown = [record for record in batch if node_id is None or node_of(record) == node_id][
+                :count
+            ]
+            print_lines(
+                record_line(r.topic, r.key, r.value, r.headers) if everything else r.value or b""
+                for r in shown
+            )
+            if count is not None and (count := count - len(shown)) == 0:
+                return
+
+
+def node_of(record: Published) -> str | None:
+    named = header(record.headers, "fanin.mergeNodeId")
+    return named.decode() if named else salvage_ids(record.value or b"")[0]

@@ -1,0 +1,1 @@
+"""Real Kafka and Redis for the tests and benchmarks, on loopback."""

@@ -1,0 +1,78 @@
+"""Kafka as local processes."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from .processes import Process, free_port, listens
+from .programs import jdk, kafka_classpath, run_java
+
+CLUSTER_ID = "ZmFuaW4tdGVzdC1rYWZrYQ"
+
+
+def broker_settings(brokers):
+    return {
+        "process.roles": "broker,controller",
+        "controller.listener.names": "CONTROLLER",
+        "offsets.topic.replication.factor": brokers,
+        "offsets.topic.num.partitions": 4,
+        "transaction.state.log.replication.factor": brokers,
+        "transaction.state.log.min.isr": min(2, brokers),
+        "transaction.state.log.num.partitions": 4,
+        "group.initial.rebalance.delay.ms": 0,
+        "auto.create.topics.enable": "false",
+        "log.cleaner.backoff.ms": 500,
+        "log.cleaner.dedupe.buffer.size": 32 * 2**20,
+        "log.index.size.max.bytes": 2**20,
+    }
+
+
+class LocalKafka:
+    """`settings` may be a function of a broker's number, which gives its own properties."""
+
+    def __init__(
+        self, folder, brokers=1, settings=lambda _number: {}, format_flags=(), java_flags=()
+    ):
+        self.ports = [free_port() for _ in range(brokers)]
+        self.servers = ",".join(f"127.0.0.1:{port}" for port in self.ports)
+        self.brokers = []
+        self._format_flags = format_flags
+        controllers = [free_port() for _ in range(brokers)]
+        voters = ",".join(f"{number}@127.0.0.1:{port}" for number, port in enumerate(controllers))
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, port in enumerate(self.ports):
+            own = {
+                "node.id": number,
+                "controller.quorum.voters": voters,
+                "log.dirs": folder / f"data-{number}",
+                **broker_settings(brokers),
+                **settings(number),
+            }
+            listeners = f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controllers[number]}"
+            own["listeners"] = ",".join(filter(None, [listeners, own.get("listeners")]))
+            if "advertised.listeners" in own:
+                own["advertised.listeners"] = own["advertised.listeners"].format(port=port)
+            path = folder / f"broker-{number}.properties"
+            path.write_text("".join(f"{name}={value}\n" for name, value in own.items()))
+            flags = ["-Xmx1g", "-XX:+UseSerialGC", "-Dlog4j2.level=WARN", *java_flags]
+            command = [jdk(), *flags, "-cp", kafka_classpath(), "kafka.Kafka", path]
+            self.brokers.append(Process(command, folder / f"broker-{number}.log"))
+
+    def __enter__(self):
+        def prepare(broker):
+            flags = ["-t", CLUSTER_ID, "-c", broker.command[-1], *self._format_flags]
+            run_java("kafka.tools.StorageTool", "format", *flags)
+
+        try:
+            with ThreadPoolExecutor() as threads:
+                list(threads.map(prepare, self.brokers))
+            for broker in self.brokers:
+                broker.start()
+            for broker, port in zip(self.brokers, self.ports, strict=True):
+                broker.wait_for(lambda port=port: listens(port), "Kafka listened")
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for broker in self.brokers:
+            broker.kill()
