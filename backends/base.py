@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import secrets
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Sequence
 from itertools import islice
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -12,6 +13,7 @@ import msgspec
 from msgspec import Meta
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random
 
+from ..engine.accumulator.stored import VALUES_INDEX, name_in, value_key
 from ..engine.joins.results import waiting_summary, waiting_view
 from ..engine.joins.stored import (
     Marker,
@@ -25,14 +27,19 @@ from ..engine.joins.stored import (
 )
 from ..engine.nodes.catalog import Catalog, Edit, Write
 from ..engine.nodes.changes import editable_fields, propose
-from ..engine.records import home
-from ..engine.state import NEVER, Changes, mark_key, remembered
+from ..engine.records import header, home
+from ..engine.state import DUE_BYTES, NEVER, Changes, mark_key, remembered
+from ..engine.step import FULL_STEP_BYTES, DueEntry
+from ..schemas.commands import Command, Reply, StoredValue, ValuePage, parse_command, refusal
 from ..schemas.errors import Conflict, Invalid, Stale, TooLarge
 from ..schemas.events import Event, parse_event
 from ..schemas.jsontext import dumps
 from ..schemas.limits import MAX_NODES_BYTES
-from ..schemas.nodes import Node, NodeChange, parse_node
-from ..schemas.results import Ended, Result, Waiting, WaitingPage
+from ..schemas.nodes import Node, NodeChange, Position, parse_node
+from ..schemas.records import Rejection, RejectionPage
+from ..schemas.results import RESULT, Ended, Waiting, WaitingPage
+from ..schemas.status import ShardStatus
+from ..schemas.topics import WorkerKind
 from .cursors import read_cursor, write_cursor
 from .interface import Published, Stream
 from .ports import StateView
@@ -41,8 +48,7 @@ from .settings import Settings
 T = TypeVar("T")
 
 WAIT_POLL_S = 0.05
-
-_RESULT = msgspec.json.Decoder(Result)
+MOST_REJECTIONS = 50
 
 
 class _PagePlace(NamedTuple):
@@ -86,7 +92,25 @@ class LocalBackend(ABC):
     async def _send(self, events: Sequence[tuple[Event, bytes]]) -> None: ...
 
     @abstractmethod
-    async def _view(self, shard: int) -> StateView: ...
+    async def _submit(self, commands: Sequence[tuple[Command, bytes]]) -> None: ...
+
+    @abstractmethod
+    async def _ask(self, command: Command, text: bytes) -> Reply: ...
+
+    @abstractmethod
+    async def _passed_on(self, execution: bytes) -> list[Published]:
+        """Some of the latest discards and dead letters, among them this execution's."""
+
+    @abstractmethod
+    async def _dead_letters(self, before: str | None, limit: int) -> list[Published]:
+        """Newest first. Going on from one's `cursor` gives those before it."""
+
+    @abstractmethod
+    async def check(self) -> None:
+        """Raises `Unavailable` unless every store answers."""
+
+    @abstractmethod
+    async def _view(self, kind: WorkerKind, shard: int) -> StateView: ...
 
     @abstractmethod
     async def _find_result(
@@ -114,7 +138,7 @@ class LocalBackend(ABC):
     async def create_node(self, node: Node) -> Node:
         def new(catalog: Catalog) -> list[Node]:
             if node.id in catalog.current:
-                raise Conflict(f"_id: there is already a node {node.id!r}")
+                raise Conflict(f"there is already a node with the _id {node.id!r}", "_id")
             return [node]
 
         return (await self._change(new))[0].node
@@ -170,35 +194,84 @@ class LocalBackend(ABC):
     async def send(self, events: Sequence[bytes]) -> None:
         await self._send(parse_each(events, parse_event))
 
+    async def submit(self, commands: Sequence[bytes]) -> None:
+        await self._submit(parse_each(commands, parse_command))
+
+    async def command(self, text: bytes) -> Reply:
+        try:
+            command = parse_command(text)
+        except Invalid as problem:
+            return refusal(text, problem)
+        return await self._ask(command, text)
+
+    async def place(self, node_id: str, position: Position) -> None:
+        (await self.catalog()).require(node_id)
+        await self._append(Write(secrets.token_hex(8), [], positions={node_id: position}))
+
+    async def waiting_counts(self) -> dict[str, int]:
+        sizes: Counter[bytes] = Counter()
+        for own in await asyncio.gather(*(view.sizes() for view in await self._views("join"))):
+            sizes.update(own)
+        return {name: sizes[waiting_index(name)] for name in (await self.catalog()).current}
+
     async def waiting(
         self, node_id: str, after: str | None = None, limit: int = 100
     ) -> WaitingPage:
         await self._require_known(node_id)
         place = read_cursor(after, _PagePlace) if after else None
-        views = [await self._view(shard) for shard in range(self.shards)]
-        pages = await asyncio.gather(
-            *(v.page(waiting_index(node_id), place, limit + 1) for v in views)
+        slots, more = await _page(await self._views("join"), waiting_index(node_id), place, limit)
+        catalog = await self.catalog()
+        items = [
+            waiting_summary(catalog.plan(node_id, join.version), names_in(key)[1], join)
+            for key, slot in slots.items()
+            if (join := decode_slot(slot).join)
+        ]
+        return WaitingPage(items, more and write_cursor(more))
+
+    async def values(
+        self, prefix: str = "", after: str | None = None, limit: int = 100
+    ) -> ValuePage:
+        """Stored values in order of `databaseId/key`, from those that start with `prefix`."""
+        first = value_key(prefix)
+        # Just before the first name that could match, for no UTF-8 holds the byte 255.
+        start = _PagePlace(NEVER, first[:-1] + bytes([first[-1] - 1, 255]) if first[-1] else b"")
+        place = read_cursor(after, _PagePlace) if after else start
+        found, more = await _page(await self._views("accumulator"), VALUES_INDEX, place, limit)
+        items = []
+        for key, value in found.items():
+            if value and key.startswith(first):
+                database, _, name = name_in(key).partition("/")
+                items.append(StoredValue(database, name, msgspec.Raw(value[DUE_BYTES:])))
+        return ValuePage(items, write_cursor(more) if more and more[1].startswith(first) else None)
+
+    async def rejected(self, execution_id: str) -> list[Rejection]:
+        wanted = execution_id.encode()
+        found = [
+            r
+            for r in await self._passed_on(wanted)
+            if header(r.headers, "fanin.executionId") == wanted
+        ]
+        found.sort(key=lambda record: record.at, reverse=True)
+        return [record.rejection() for record in found[:MOST_REJECTIONS]]
+
+    async def dead_letters(self, before: str | None = None, limit: int = 100) -> RejectionPage:
+        found = await self._dead_letters(before, limit)
+        more = found and await self._dead_letters(found[-1].cursor, 1)
+        return RejectionPage(
+            [record.rejection() for record in found], found[-1].cursor if more else None
         )
-        entries = list(islice(heapq.merge(*pages), limit + 1))
-        shown = {key for _, key in entries[:limit]}
-        slots: Changes = {}
-        for view, page in zip(views, pages, strict=True):
-            slots |= await load_all(view, [key for _, key in page if key in shown])
-        catalog, items = await self.catalog(), []
-        for _, key in entries[:limit]:
-            if (join := decode_slot(slots[key]).join) is not None:
-                items.append(
-                    waiting_summary(catalog.plan(node_id, join.version), names_in(key)[1], join)
-                )
-        return WaitingPage(
-            items, write_cursor(entries[limit - 1]) if len(entries) > limit else None
-        )
+
+    async def shard_of(self, execution_id: str) -> ShardStatus:
+        return ShardStatus(0, 0)
+
+    async def _views(self, kind: WorkerKind) -> list[StateView]:
+        return [await self._view(kind, shard) for shard in range(self.shards)]
 
     async def execution(
         self, node_id: str, execution_id: str, wait_s: float = 0
     ) -> Waiting | Ended | None:
         await self._require_known(node_id)
-        view = await self._view(home(execution_id.encode(), self.shards))
+        view = await self._view("join", home(execution_id.encode(), self.shards))
         key = slot_key(node_id, execution_id)
         marker_key, loop = mark_key(key), asyncio.get_running_loop()
         give_up_at = loop.time() + wait_s
@@ -225,7 +298,7 @@ class LocalBackend(ABC):
         topic = (await self.catalog()).plan(node_id, marker.version).result_topics[marker.outcome]
         start = b'{"mergeNodeId":%b,' % dumps(node_id)
         text = await self._find_result(topic, execution_id.encode(), start, marker.published_s)
-        return Ended(marker.outcome, _RESULT.decode(text) if text else None)
+        return Ended(marker.outcome, RESULT.decode(text) if text else None)
 
     async def _require_known(self, node_id: str) -> None:
         """A deleted node will do, as its joins may still wait."""
@@ -234,8 +307,6 @@ class LocalBackend(ABC):
             catalog.require(node_id)
 
     def _stream_topics(self, stream: Stream, catalog: Catalog) -> set[str]:
-        if stream == "dead-letters":
-            return {self.topics.dead_letters}
         passed_on = {self.topics.discarded, self.topics.dead_letters} if stream == "all" else set()
         return catalog.result_topics() | passed_on
 
@@ -247,10 +318,7 @@ def parse_each(texts: Sequence[bytes], parse: Callable[[bytes], T]) -> list[tupl
         try:
             parsed.append((parse(text), text))
         except Invalid as problem:
-            if len(texts) == 1:
-                raise
-            field = f"[{place}].{problem.field or ''}".rstrip(".")
-            raise type(problem)(problem.message, field) from None
+            raise problem if len(texts) == 1 else problem.at(place) from None
     return parsed
 
 
@@ -259,6 +327,23 @@ async def load_all(view: StateView, keys: Sequence[bytes]) -> Changes:
     while len(found) < len(keys):
         found |= await view.load(keys[len(found) :])
     return found
+
+
+async def _page(
+    views: list[StateView], index: bytes, after: DueEntry | None, limit: int
+) -> tuple[Changes, DueEntry | None]:
+    """The next entries of an index that all shards have a part of, and the last if there are more."""
+    pages = await asyncio.gather(*(view.page(index, after, limit + 1) for view in views))
+    holders = {key: view for view, page in zip(views, pages, strict=True) for _, key in page}
+    entries = list(islice(heapq.merge(*pages), limit + 1))
+    found: Changes = {}
+    size = 0
+    for place, (_, key) in enumerate(entries):
+        if place == limit or size > FULL_STEP_BYTES:
+            return found, entries[place - 1]
+        found |= await holders[key].load([key])
+        size += len(found[key] or b"")
+    return found, None
 
 
 def _at_version(catalog: Catalog, node_id: str, versions: Sequence[int] | None) -> Node:

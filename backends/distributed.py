@@ -1,23 +1,29 @@
 """The backend on Kafka and Redis. It holds no state of its own, so any number can run."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Annotated, Self
 
 from msgspec import Meta, Struct
 
 from ..engine.nodes.catalog import Catalog, Write
 from ..engine.nodes.plan import Plan
-from ..engine.records import Output, Record, home
-from ..schemas.errors import Unavailable
+from ..engine.records import Headers, Output, Record, header, home
+from ..schemas.commands import REPLY, Command, Reply
 from ..schemas.events import Event
 from ..schemas.jsontext import dumps
+from ..schemas.status import ShardStatus
 from ..schemas.topics import WorkerKind
-from .base import LocalBackend
+from .base import MOST_REJECTIONS, LocalBackend
+from .checkpoint import CHECKPOINT_KEY, decode_checkpoint
 from .cursors import read_cursor, write_cursor
 from .interface import Published, Stream
 from .kafka.broker import KafkaBroker
+from .kafka.replies import Replies
+from .kafka.searching import between, newest
 from .kafka.sending import Sender
 from .node_log import Deployment, NodeLog, open_deployment
 from .ports import Partition
@@ -28,7 +34,8 @@ from .settings import Settings
 FOLLOW_POLL_S = 1.0
 # A result's record is stamped when its transaction is written, a little after its marker was made.
 PUBLISH_LAG_MS = 15_000
-FIND_TIMEOUT_S = 15
+# How far back the two partitions that hold an execution's rejections are searched.
+REJECTIONS_SEARCHED = 20_000
 _RESULT_START = b'{"mergeNodeId":'
 
 _Natural = Annotated[int, Meta(ge=0, lt=2**62)]
@@ -51,6 +58,7 @@ class DistributedBackend(LocalBackend):
         self._nodes = nodes
         self._deployment = deployment.id
         self._sender = Sender(broker.cluster, self.shards)
+        self._replies = Replies(broker)
         self._prepared: set[WorkerKind] = set()
         self._redis: RedisServer | None = None
         self._connecting = asyncio.Lock()
@@ -65,6 +73,7 @@ class DistributedBackend(LocalBackend):
             raise
 
     async def close(self) -> None:
+        self._replies.close()
         await self._sender.close()
         self.broker.close()
         if self._redis:
@@ -94,7 +103,7 @@ class DistributedBackend(LocalBackend):
             await self.broker.prepare(kind)
             self._prepared.add(kind)
 
-    async def _view(self, shard: int, kind: WorkerKind = "join") -> RedisView:
+    async def _view(self, kind: WorkerKind, shard: int) -> RedisView:
         return RedisView(await self.redis(), self.settings.prefix, kind, shard, self._deployment)
 
     async def _append(self, write: Write) -> bool:
@@ -128,21 +137,82 @@ class DistributedBackend(LocalBackend):
         position = (await self.broker.offsets_at([partition], since_ms - 1000))[partition]
         last_ms = since_ms + PUBLISH_LAG_MS
         end = (await self.broker.offsets_at([partition], last_ms, or_else_stable=False))[partition]
-        found, loop = None, asyncio.get_running_loop()
-        give_up_at = loop.time() + FIND_TIMEOUT_S
-        while position < end:
-            fetched = await self.broker.read(partition, position)
-            for record in fetched.records:
+        stable = (await self.broker.stable_offsets([partition]))[partition]
+        found = None
+        # What lies behind an open transaction is waited for only if nothing was found before it.
+        for first, last in ((position, min(end, stable)), (max(position, stable), end)):
+            async for record in between(self.broker, partition, first, last):
                 if record.key == key and (record.value or b"").startswith(start):
                     found = record.value
-            if fetched.end == position:
-                # Behind an open transaction, which is most likely a later one.
-                if found:
-                    break
-                if loop.time() > give_up_at:
-                    raise Unavailable(f"an open transaction keeps {partition} from being read")
-                await asyncio.sleep(0.02)
-            position = fetched.end
+            if found:
+                break
+        return found
+
+    async def _submit(
+        self, commands: Sequence[tuple[Command, bytes]], headers: Headers = ()
+    ) -> None:
+        await self._prepare("accumulator")
+        topic = self.topics.commands
+        await self._sender.send([Output(topic, c.home_key, text, headers) for c, text in commands])
+
+    async def _ask(self, command: Command, text: bytes) -> Reply:
+        await self._prepare("accumulator")
+        return REPLY.decode(await self._replies.ask(partial(self._submit, [(command, text)])))
+
+    async def check(self) -> None:
+        await self.catalog()
+        await (await self.redis()).connect()
+
+    async def shard_of(self, execution_id: str) -> ShardStatus:
+        return await self.shard_status("join", home(execution_id.encode(), self.shards))
+
+    async def shard_status(self, kind: WorkerKind, shard: int) -> ShardStatus:
+        view = await self._view(kind, shard)
+        positions = decode_checkpoint((await view.load([CHECKPOINT_KEY]))[CHECKPOINT_KEY]).positions
+        users = (await self.catalog()).subscriptions if kind == "join" else ()
+        topics = [self.topics.source(kind), self.topics.inbox(kind), *users]
+        own = [
+            p for p in await self.broker.all_partitions(topics) if p.number % self.shards == shard
+        ]
+        lag = 0
+        for partition, end in (await self.broker.high_watermarks(own)).items():
+            position = positions.get(partition, 0)
+            # The checkpoint does not move for the markers at the end of an inbox.
+            if 0 < end - position <= 4 * self.shards:
+                lag += len((await self.broker.read(partition, position)).records)
+            else:
+                lag += max(end - position, 0)
+        return ShardStatus(shard, lag)
+
+    async def _passed_on(self, execution: bytes) -> list[Published]:
+        counts = await self.broker.partitions([self.topics.discarded, self.topics.dead_letters])
+        own = [Partition(topic, home(execution, count)) for topic, count in counts.items() if count]
+        firsts, ends = await self.broker.first_offsets(own), await self.broker.stable_offsets(own)
+        found: list[Published] = []
+        for p in own:
+            latest: deque[Record] = deque(maxlen=MOST_REJECTIONS)
+            async for r in between(
+                self.broker, p, max(firsts[p], ends[p] - REJECTIONS_SEARCHED), ends[p]
+            ):
+                if header(r.headers, "fanin.executionId") == execution:
+                    latest.appendleft(r)
+            found += (Published(r.topic, r.key, r.value, r.headers, r.at, "") for r in latest)
+        return found
+
+    async def _dead_letters(self, before: str | None, limit: int) -> list[Published]:
+        partitions = await self.broker.all_partitions([self.topics.dead_letters])
+        firsts = await self.broker.first_offsets(partitions)
+        stable = await self.broker.stable_offsets(partitions)
+        ends = [stable[partition] for partition in partitions]
+        if before is not None:
+            given = read_cursor(before, _Place).offsets.get(self.topics.dead_letters, [])
+            ends = [*map(min, given, ends), *[0] * (len(ends) - len(given))]
+        found = []
+        spans = {p: range(firsts[p], ends[p.number]) for p in partitions}
+        for partition, r in await newest(self.broker, spans, limit):
+            ends[partition.number] = r.offset
+            cursor = write_cursor(_Place(0, {r.topic: ends}))
+            found.append(Published(r.topic, r.key, r.value, r.headers, r.at, cursor))
         return found
 
     async def cursor(self, stream: Stream, *, from_start: bool = False) -> str:
@@ -172,7 +242,7 @@ class DistributedBackend(LocalBackend):
                     for r in filter(self._is_ours, fetched.records):
                         place.offsets[topic][number] = r.offset + 1
                         batch.append(
-                            Published(topic, r.key, r.value, r.headers, write_cursor(place))
+                            Published(topic, r.key, r.value, r.headers, r.at, write_cursor(place))
                         )
                     place.offsets[topic][number] = fetched.end
                     if batch:

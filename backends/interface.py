@@ -6,11 +6,14 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from ..engine.records import Headers
+from ..schemas.commands import Reply
 from ..schemas.nodes import Node, NodeChange
+from ..schemas.records import RecordView, Rejection, RejectionPage
 from ..schemas.results import Ended, Waiting, WaitingPage
+from ..schemas.status import ShardStatus
 
 # "all" is results, discards and dead letters.
-Stream = Literal["results", "dead-letters", "all"]
+Stream = Literal["results", "all"]
 
 
 class Published(Struct):
@@ -20,7 +23,14 @@ class Published(Struct):
     key: bytes | None
     value: bytes | None
     headers: Headers
+    at: int
     cursor: str
+
+    def view(self) -> RecordView:
+        return RecordView.of(self.topic, self.key, self.value, self.headers)
+
+    def rejection(self) -> Rejection:
+        return Rejection.of(self.at, self.view())
 
 
 class Backend(Protocol):
@@ -37,6 +47,19 @@ class Backend(Protocol):
 
     async def send(self, events: Sequence[bytes]) -> None:
         """Raises `Invalid`, and sends none, if any is not an event."""
+
+    async def submit(self, commands: Sequence[bytes]) -> None:
+        """Like `send`, for commands whose replies are not waited for."""
+
+    async def command(self, text: bytes) -> Reply: ...
+
+    async def rejected(self, execution_id: str) -> list[Rejection]:
+        """This execution's latest discards and dead letters, newest first."""
+
+    async def dead_letters(self, before: str | None = None, limit: int = 100) -> RejectionPage:
+        """Newest first."""
+
+    async def shard_of(self, execution_id: str) -> ShardStatus: ...
 
     async def waiting(
         self, node_id: str, after: str | None = None, limit: int = 100

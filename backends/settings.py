@@ -1,10 +1,12 @@
 """A deployment's settings. Each has a `FANIN_*` variable and a flag of the same name."""
 
+import os
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 from ..schemas.errors import Misconfigured
 from ..schemas.topics import Topics
@@ -21,7 +23,7 @@ class Settings:
     prefix: str = "fanin"
     # None takes the deployment's own count, or the default for a new deployment.
     shards: int | None = None
-    data: Path = Path("fanin-data")
+    data: Path | None = None
     owner_id: str = "default"
 
     def __post_init__(self) -> None:
@@ -33,6 +35,25 @@ class Settings:
     def __repr__(self) -> str:
         # The Redis URL may hold a password.
         return f"Settings(kafka={self.kafka!r}, prefix={self.prefix!r})"
+
+    @classmethod
+    def from_environment(cls, **given: Any) -> Self:
+        """What is given, and the variables for the rest."""
+        kinds: dict[str, Any] = {"kafka_config": Path, "data": Path, "shards": int}
+        found = {
+            field.name: kinds.get(field.name, str)(value)
+            for field in fields(cls)
+            if (value := given.get(field.name) or os.environ.get(f"FANIN_{field.name.upper()}"))
+        }
+        return cls(**found)
+
+    @property
+    def folder(self) -> Path:
+        return self.data or Path("fanin-data")
+
+    @property
+    def token_file(self) -> Path:
+        return self.folder / "token"
 
     @cached_property
     def topics(self) -> Topics:

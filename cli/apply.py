@@ -1,9 +1,9 @@
 """`fanin apply`."""
 
 from ..backends.interface import Backend
+from ..backends.node_files import read_nodes
 from ..schemas.errors import Invalid
 from ..schemas.jsontext import dumps
-from .node_files import read_nodes
 from .output import note, print_text
 
 _DONE = {"create": "created", "update": "updated", "unchanged": "unchanged"}

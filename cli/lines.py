@@ -30,6 +30,10 @@ def read_lines(path: str, file: BufferedReader) -> Iterator[list[Line]]:
         raise Invalid(f"{path}: this is UTF-16 or UTF-32; save it as UTF-8")
     if start == b"\x1f\x8b":
         raise Invalid(f"{path}: this is compressed; pipe it through gunzip, and give - as the file")
+    return _batches(file)
+
+
+def _batches(file: BufferedReader) -> Iterator[list[Line]]:
     number, rest = 1, b""
     while (chunk := file.read1(CHUNK_BYTES)) or rest:
         lines = (rest + chunk).splitlines(keepends=True)

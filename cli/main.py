@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -8,7 +9,7 @@ import click
 from ..backends.settings import Settings
 from ..schemas.errors import FaninError, NotFound
 from ..schemas.topics import WorkerKind
-from .options import SERVERS, option, with_backend, with_settings
+from .options import PATH, SERVERS, option, with_backend, with_settings
 from .output import note
 
 if TYPE_CHECKING:
@@ -59,7 +60,17 @@ def run(
 
 
 @fanin.command()
-@click.argument("kind", type=click.Choice(["join"], case_sensitive=False))
+@click.argument("commands", nargs=-1, required=True)
+@option("data", "Keep the values in this folder, from one run to the next.", type=PATH)
+def accumulate(commands: tuple[str, ...], data: Path | None) -> None:
+    """Obey the accumulator commands in JSON Lines files, with no server. - is standard input."""
+    from .accumulate import accumulate
+
+    raise SystemExit(accumulate(commands, data))
+
+
+@fanin.command()
+@click.argument("kind", type=click.Choice(["join", "accumulator"], case_sensitive=False))
 @option(
     "metrics-port",
     "Serves /metrics, /healthz and /readyz; 0 for none.  [default: 9464]",
@@ -91,12 +102,38 @@ async def apply(backend: "Backend", nodes: str, dry_run: bool, apply_to_pending:
 
 @fanin.command()
 @click.argument("files", nargs=-1, required=True)
+@click.option("--wait", is_flag=True, help="Wait for each command's reply in turn, and print it.")
 @with_backend
-async def send(backend: "Backend", files: tuple[str, ...]) -> int:
-    """Send the events in JSON Lines files. - is standard input."""
+async def send(backend: "Backend", files: tuple[str, ...], wait: bool) -> int:
+    """Send the events and commands in JSON Lines files. - is standard input."""
     from .send import send
 
-    return await send(backend, files)
+    return await send(backend, files, wait=wait)
+
+
+@fanin.command()
+@click.argument("database")
+@click.argument("key")
+@with_backend
+async def get(backend: "Backend", database: str, key: str) -> None:
+    """Print a value of the accumulator."""
+    from .send import get
+
+    await get(backend, database, key)
+
+
+@fanin.command()
+@option("host", "The address to listen on.", default="127.0.0.1", show_default=True)
+@click.option("--port", type=click.IntRange(0, 65535), default=8080, show_default=True)
+@option("tokens", "token:role,... with the roles read, write and admin.  [default: one is made]")
+@with_settings(*SERVERS, "data", "owner_id")
+def serve(settings: Settings, host: str, port: int, tokens: str | None) -> None:
+    """Serve the API. With no Kafka it also does the workers' job, on SQLite."""
+    import asyncio
+
+    from .serve import serve
+
+    asyncio.run(serve(settings, host, port, tokens))
 
 
 @fanin.command()
@@ -134,6 +171,25 @@ async def inspect(
         await show_waiting(backend, node, limit, as_json=as_json)
     else:
         await show_execution(backend, node, execution, as_json=as_json)
+
+
+@fanin.command()
+@click.argument(
+    "name", type=click.Choice(["node", "event", "result", "command", "reply", "asyncapi"])
+)
+@with_settings("prefix")
+def schema(settings: Settings, name: str) -> None:
+    """Print a JSON Schema, or the AsyncAPI document of the topics."""
+    import json
+    from importlib.metadata import version
+
+    from ..schemas.documents import WIRE_TYPES, asyncapi, json_schema
+
+    is_topics = name == "asyncapi"
+    document = (
+        asyncapi(settings.topics, version("fanin")) if is_topics else json_schema(WIRE_TYPES[name])
+    )
+    print(json.dumps(document, indent=2))
 
 
 def main() -> None:

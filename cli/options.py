@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from ..backends.settings import Settings
 
@@ -17,15 +18,16 @@ def option(name: str, help: str, **more: Any) -> Callable[[Command], Command]:
     return click.option(f"--{name}", envvar=variable, show_envvar=True, help=help, **more)
 
 
-_PATH = click.Path(path_type=Path)
+PATH = click.Path(path_type=Path)
 _SETTINGS = {
     "kafka": option("kafka", "Bootstrap servers, such as localhost:9092.", metavar="SERVERS"),
     "redis": option("redis", "A URL such as redis://localhost:6379.", metavar="URL"),
-    "kafka_config": option("kafka-config", "A properties file for TLS and SASL.", type=_PATH),
+    "kafka_config": option("kafka-config", "A properties file for TLS and SASL.", type=PATH),
     "prefix": option("prefix", "Starts every topic, group and Redis key.  [default: fanin]"),
     "shards": option(
         "shards", "The most workers a new deployment can use.  [default: 12]", type=int
     ),
+    "data": option("data", "The embedded store's folder.", type=PATH),
     "owner_id": option("owner-id", "The ownerId of new nodes.  [default: default]"),
 }
 SERVERS = ("kafka", "redis", "kafka_config", "prefix", "shards")
@@ -51,16 +53,23 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
 def with_backend(command: Command) -> Command:
     """Runs an async command with its `backend` open. What it returns is the exit status."""
 
-    @with_settings(*SERVERS, "owner_id")
+    @option("url", "A server's address, in place of Kafka.", metavar="URL")
+    @option("token", "The token for that server.")
+    @with_settings(*SERVERS, "data", "owner_id")
     @wraps(command)
-    def run(settings: Settings, **given: Any) -> None:
+    def run(settings: Settings, url: str | None, token: str | None, **given: Any) -> None:
         import asyncio
 
-        from ..backends.distributed import DistributedBackend
+        from ..client.connect import connect
         from .logs import silence_libraries
 
+        # A flag on the command line beats the other's variable.
+        source = click.get_current_context().get_parameter_source
+        if source("kafka") is ParameterSource.COMMANDLINE and source("url") is not source("kafka"):
+            url = None
+
         async def connected() -> Any:
-            backend = await DistributedBackend.open(settings)
+            backend = await connect(settings, url, token)
             try:
                 return await command(backend=backend, **given)
             finally:

@@ -11,6 +11,7 @@ from typing import Never
 
 from tqdm import tqdm
 
+from ..backends.node_files import read_nodes
 from ..backends.settings import wall_clock_ms
 from ..engine.joins.arrivals import invalid_event
 from ..engine.joins.rules import JoinRules
@@ -24,7 +25,6 @@ from ..engine.step import Step
 from ..schemas.errors import Invalid
 from ..schemas.topics import Topics
 from .lines import layout_hint, open_lines, read_lines
-from .node_files import read_nodes
 from .output import counted, note, print_lines, printable, record_line
 from .timeline import Timeline
 

@@ -1,44 +1,83 @@
-"""`fanin send`."""
+"""`fanin send` and `fanin get`."""
 
-import asyncio
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
+from itertools import groupby
+
+import msgspec
+from msgspec import UNSET, Raw, Struct, UnsetType
 
 from ..backends.interface import Backend
-from ..schemas.errors import Invalid, Unavailable
+from ..schemas.commands import Command, CommandFailed, parse_command
+from ..schemas.errors import Invalid, NotFound, Unavailable
 from ..schemas.events import parse_event
+from ..schemas.jsontext import NULL, dumps, parse
 from .lines import Line, layout_hint, open_lines, read_lines
-from .output import counted, note
+from .output import counted, note, print_lines
 
 
-async def send(backend: Backend, paths: Sequence[str]) -> int:
+class _Op(Struct):
+    op: Raw | UnsetType = UNSET
+
+
+_OP = msgspec.json.Decoder(_Op)
+
+
+async def send(backend: Backend, paths: Sequence[str], *, wait: bool) -> int:
     """A bad line is reported and the rest are sent, so that only it has to be sent again."""
-    sent = refused = 0
+    counts: Counter[str] = Counter()
     with ExitStack() as stack:
-        files = [(path, stack.enter_context(open_lines(path))) for path in paths]
-        for path, file in files:
-            for lines in read_lines(path, file):
-                events = [text for line in lines if (text := _valid(path, line))]
-                try:
-                    if events:
-                        await backend.send(events)
-                except Unavailable as error:
-                    doubt = f"{path}: lines from {lines[0][0]} on may not have been sent"
-                    raise Unavailable(f"{error}\n{doubt}") from None
-                sent, refused = sent + len(events), refused + len(lines) - len(events)
-                await asyncio.sleep(0)
-    note(
-        f"sent {counted(sent, 'event')}"
-        + (f"; {counted(refused, 'line')} refused" if refused else "")
-    )
-    return 1 if refused else 0
+        files = [(path, read_lines(path, stack.enter_context(open_lines(path)))) for path in paths]
+        for path, batches in files:
+            for lines in batches:
+                for kind, run in groupby(lines, key=partial(_kind, path)):
+                    alike = list(run)
+                    counts[kind] += len(alike)
+                    try:
+                        counts["failure"] += await _deliver(backend, kind, alike, wait=wait)
+                    except Unavailable as error:
+                        doubt = f"{path}: lines from {alike[0][0]} on may or may not have been sent"
+                        raise Unavailable(f"{error}\n{doubt}") from None
+    sent = [counted(counts[kind], kind) for kind in ("event", "command") if counts[kind]]
+    refused = f"; {counted(counts['bad'], 'line')} refused" if counts["bad"] else ""
+    note(f"sent {' and '.join(sent) or 'nothing'}{refused}")
+    return 1 if counts["bad"] or counts["failure"] else 0
 
 
-def _valid(path: str, line: Line) -> bytes | None:
+def _kind(path: str, line: Line) -> str:
     number, text = line
+    kind = "event"
     try:
-        parse_event(text)
+        if parse(text, _OP).op is not UNSET:
+            kind = "command"
+        (parse_event if kind == "event" else parse_command)(text)
     except Invalid as problem:
-        note(f"{path}:{number}: invalid_event: {problem}{layout_hint(text)}")
-        return None
-    return text
+        note(f"{path}:{number}: invalid_{kind}: {problem}{layout_hint(text)}")
+        return "bad"
+    return kind
+
+
+async def _deliver(backend: Backend, kind: str, lines: list[Line], *, wait: bool) -> int:
+    """Returns how many commands are known to have failed."""
+    texts, failures = [text for _, text in lines], 0
+    if kind == "event":
+        await backend.send(texts)
+    elif kind == "command" and not wait:
+        await backend.submit(texts)
+    elif kind == "command":
+        for text in texts:
+            reply = await backend.command(text)
+            print_lines([dumps(reply)])
+            failures += not reply.ok
+    return failures
+
+
+async def get(backend: Backend, database_id: str, key: str) -> None:
+    reply = await backend.command(dumps(Command("get", database_id=database_id, key=key)))
+    if not reply.ok:
+        raise CommandFailed(reply)
+    if not reply.found:
+        raise NotFound(f"{database_id} has no key {key!r}")
+    print_lines([bytes(reply.value or NULL)])

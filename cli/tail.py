@@ -3,6 +3,7 @@
 from contextlib import aclosing
 
 from ..backends.interface import Backend, Published, Stream
+from ..client.following import follow
 from ..engine.records import header
 from ..schemas.events import salvage_ids
 from .output import note, print_lines, record_line
@@ -14,7 +15,7 @@ async def tail(
     stream: Stream = "all" if everything else "results"
     cursor = await backend.cursor(stream, from_start=from_start)
     note("following results; Ctrl-C stops")
-    async with aclosing(backend.follow(stream, cursor)) as batches:
+    async with aclosing(follow(backend, stream, cursor)) as batches:
         async for batch in batches:
             shown = [record for record in batch if node_id is None or node_of(record) == node_id][
                 :count

@@ -1,1 +1,41 @@
-"""What programs import to use fanin."""
+"""What programs import to use fanin. `testing` has the test driver, and `faust` the Faust integration."""
+
+from ..schemas.commands import Command, CommandFailed, Reply
+from ..schemas.errors import (
+    Conflict,
+    FaninError,
+    Forbidden,
+    Invalid,
+    Misconfigured,
+    NotFound,
+    Unavailable,
+)
+from ..schemas.events import Event
+from ..schemas.nodes import Input, Node
+from ..schemas.results import Ended, Result, Waiting
+from .blocking import BlockingClient
+from .client import Client
+from .messages import branch_event, open_event
+
+__all__ = [
+    "BlockingClient",
+    "Client",
+    "Command",
+    "CommandFailed",
+    "Conflict",
+    "Ended",
+    "Event",
+    "FaninError",
+    "Forbidden",
+    "Input",
+    "Invalid",
+    "Misconfigured",
+    "Node",
+    "NotFound",
+    "Reply",
+    "Result",
+    "Unavailable",
+    "Waiting",
+    "branch_event",
+    "open_event",
+]

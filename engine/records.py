@@ -25,7 +25,7 @@ class Record(Struct, array_like=True, gc=False):
     key: bytes | None
     value: bytes | None
     headers: Headers = ()
-    # False where `at` is only when fanin read the record, and not when a broker took it.
+    # False where `at` is not the time at which a broker took the record.
     exact_time: bool = True
 
     @property
@@ -38,13 +38,13 @@ class Record(Struct, array_like=True, gc=False):
 
 
 class Output(Struct, gc=False):
-    """A record to publish. With no `partition`, its key decides."""
+    """A record to publish. `place` is its partition, or a key to choose it by in place of its own."""
 
     topic: str
     key: bytes | None
     value: bytes | None
     headers: Headers = ()
-    partition: int | None = None
+    place: int | bytes | None = None
 
 
 def home(key: bytes, partitions: int) -> int:
@@ -73,7 +73,9 @@ def passed_on(
     notes = {"reason": reason, "message": message, "source": record.source, **known}
     own = [(f"fanin.{name}", text.encode(errors="replace")) for name, text in notes.items() if text]
     topic = topics.discarded if reason in ("duplicate", "late") else topics.dead_letters
-    return Output(topic, key, value, [*headers, *own])
+    # All that one execution has had rejected shares a partition, where `inspect` can find it.
+    execution = known.get("executionId")
+    return Output(topic, key, value, [*headers, *own], execution.encode() if execution else None)
 
 
 def unpublishable(topics: Topics, output: Output, why: str) -> Output:

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from ..schemas.limits import MIB
 from .records import Output, Record, header
-from .state import NEVER, Changes
+from .state import NEVER, Changes, timed
 
 FULL_STEP_BYTES = 4 * MIB
 
@@ -49,6 +49,10 @@ class Step:
 
     def get(self, key: bytes) -> bytes | None:
         return self.changes[key] if key in self.changes else self.loaded[key]
+
+    def schedule(self, key: bytes, due: int, body: bytes) -> None:
+        self.changes[key] = timed(due, body)
+        self.earliest = min(self.earliest, due)
 
     def publish(self, output: Output) -> None:
         self.outputs.append(output)

@@ -6,16 +6,24 @@ import msgspec
 
 
 class FaninError(Exception):
-    """An error whose message is written for the user."""
+    """An error whose message is written for the user. `field` is the part of the input it is about."""
+
+    def __init__(self, message: str = "", field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
 
 
 class Invalid(FaninError):
-    """The input is wrong. `field` is the path to the wrong part, if there is one."""
+    """The input is wrong."""
 
     def __init__(self, message: str, field: str | None = None) -> None:
-        super().__init__(f"{field}: {message}" if field else message)
+        super().__init__(f"{field}: {message}" if field else message, field)
         self.message = message
-        self.field = field
+
+    def at(self, place: int) -> "Invalid":
+        """The same problem, of one item in an array."""
+        kind = TooLarge if isinstance(self, TooLarge) else Invalid
+        return kind(self.message, f"[{place}].{self.field or ''}".rstrip("."))
 
     @classmethod
     def from_decoder(cls, error: msgspec.DecodeError) -> "Invalid":
@@ -47,6 +55,10 @@ class Stale(Conflict):
 
 class Unavailable(FaninError):
     """A server is down or busy. Trying again may work."""
+
+
+class Forbidden(FaninError):
+    """The token is missing or wrong, or its role does not allow this."""
 
 
 class Misconfigured(FaninError):

@@ -3,11 +3,11 @@
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from .errors import Invalid
-from .fields import identifier, word
-from .jsontext import NULL, parse
+from .fields import identifier, listed, word
+from .jsontext import parse
 from .limits import MAX_BRANCHES, MAX_ID_BYTES
 
 EventType = Literal["branch", "open", "cancel", "release"]
@@ -39,11 +39,11 @@ class Event(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=Tr
 
     merge_node_id: Annotated[str, Meta(min_length=1, max_length=MAX_ID_BYTES)]
     execution_id: Annotated[str, Meta(min_length=1, max_length=MAX_ID_BYTES)] | int
-    type: str | None = None
+    type: Annotated[str, listed(EVENT_TYPES)] | None = None
     node_id: Annotated[str, Meta(min_length=1, max_length=MAX_ID_BYTES)] | None = None
     branch_index: Annotated[int, Meta(ge=0, lt=MAX_BRANCHES)] | None = None
-    status: str | None = None
-    payload: Raw = NULL
+    status: Annotated[str, listed(STATUSES)] | None = None
+    payload: Raw | UnsetType = UNSET
     expected_branch_count: Annotated[int, Meta(ge=0, le=MAX_BRANCHES)] | None = None
     received_at: Any = None
 

@@ -2,6 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
+from decimal import Decimal
 from itertools import accumulate
 from typing import Any, Self, TypeVar
 
@@ -13,7 +14,6 @@ from .limits import MAX_EVENT_BYTES, MAX_NESTING
 T = TypeVar("T")
 
 NULL = msgspec.Raw(b"null")
-ABSENT = msgspec.Raw()
 
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.S)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
@@ -44,7 +44,10 @@ def _digits(value: object) -> msgspec.Raw:
 dumps = msgspec.json.Encoder(enc_hook=_digits, decimal_format="number").encode
 ANY_VALUE: msgspec.json.Decoder[Any] = msgspec.json.Decoder(float_hook=Number)
 RAW_VALUE = msgspec.json.Decoder(msgspec.Raw)
+_BATCH = msgspec.json.Decoder(list[msgspec.Raw])
 loads = ANY_VALUE.decode
+# For programs: fractions are `Decimal`s, so that arithmetic on them is exact.
+decode_value = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 def parse(text: bytes, decoder: msgspec.json.Decoder[T], max_bytes: int = MAX_EVENT_BYTES) -> T:
@@ -52,7 +55,7 @@ def parse(text: bytes, decoder: msgspec.json.Decoder[T], max_bytes: int = MAX_EV
     if len(text) > 2 * MAX_NESTING:
         if len(text) > max_bytes:
             raise TooLarge(f"larger than the limit of {max_bytes:,} bytes")
-        if _nests_too_deep(text):
+        if _nests_too_deep(text, MAX_NESTING):
             raise Invalid(f"nested more than {MAX_NESTING} deep")
     if not text.isascii():
         text = text.removeprefix(BOM_UTF8)
@@ -66,12 +69,25 @@ def parse(text: bytes, decoder: msgspec.json.Decoder[T], max_bytes: int = MAX_EV
         raise (Invalid.from_decoder(error) if text else Invalid("empty, not JSON")) from None
 
 
-def _nests_too_deep(text: bytes) -> bool:
-    if text.count(b"[") + text.count(b"{") <= MAX_NESTING:
+def split_batch(text: bytes) -> list[bytes] | None:
+    """The items of an array, each still to be checked; None if the text is no array."""
+    text = text.removeprefix(BOM_UTF8).lstrip()
+    if not text.startswith(b"["):
+        return None
+    try:
+        return [bytes(item) for item in _BATCH.decode(text)]
+    except RecursionError:
+        raise Invalid(f"nested more than {MAX_NESTING} deep") from None
+    except msgspec.DecodeError as error:
+        raise Invalid.from_decoder(error) from None
+
+
+def _nests_too_deep(text: bytes, limit: int) -> bool:
+    if text.count(b"[") + text.count(b"{") <= limit:
         return False
     brackets = _STRING.sub(b"", text).translate(None, _NOT_BRACKETS)
     depths = accumulate(1 if bracket in b"[{" else -1 for bracket in brackets)
-    return max(depths, default=0) > MAX_NESTING
+    return max(depths, default=0) > limit
 
 
 def one_line(text: bytes) -> bytes:
@@ -79,15 +95,17 @@ def one_line(text: bytes) -> bytes:
     return text.replace(b"\n", b" ").replace(b"\r", b" ")
 
 
-def json_or_text(value: bytes | None) -> msgspec.Raw | str | None:
-    """Any record's value in a form that can stand inside JSON."""
+def json_or_text(value: bytes | None) -> msgspec.Raw:
+    """Any record's value as JSON: itself if it is, and otherwise a string."""
     if value is None:
-        return None
+        return NULL
     try:
         value.decode()
-        return RAW_VALUE.decode(value)
-    except (ValueError, RecursionError):
-        return value.decode(errors="replace")
+        if not _nests_too_deep(value, 2 * MAX_NESTING):
+            return RAW_VALUE.decode(value)
+    except ValueError:
+        pass
+    return msgspec.Raw(dumps(value.decode(errors="replace")))
 
 
 def as_text(value: object) -> str:

@@ -34,6 +34,7 @@ _WHOLE_TIMEOUT = Annotated[int, Meta(gt=0, le=MAX_TIMEOUT_SECONDS)]
 _TIMEOUT = Annotated[float, Meta(gt=0, le=MAX_TIMEOUT_SECONDS)]
 _MAX_REMEMBER_SECONDS = 10**11
 
+DEFAULT_OPEN_COUNT = 2
 SET_BY_FANIN = ("ownerId", "createdAt", "updatedAt", "version")
 
 
@@ -171,3 +172,11 @@ class NodeChange(Struct, rename="camel"):
     action: Literal["create", "update", "unchanged"]
     node: Node
     fields: dict[str, tuple[Any, Any]] = {}
+
+
+_Coordinate = Annotated[float, Meta(ge=-1_000_000, le=1_000_000)]
+
+
+class Position(_Strict):
+    x: _Coordinate
+    y: _Coordinate

@@ -1,11 +1,12 @@
 """A Kafka record in a form that can stand in JSON."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from .jsontext import json_or_text
+from .times import format_time
 
 
 class RecordView(Struct):
@@ -14,7 +15,7 @@ class RecordView(Struct):
     topic: str
     key: str | None
     headers: dict[str, str | None]
-    value: Any
+    value: Raw
 
     @classmethod
     def of(
@@ -25,6 +26,30 @@ class RecordView(Struct):
         headers: Iterable[tuple[str, bytes | None]],
     ) -> Self:
         return cls(topic, _text(key), {n: _text(v) for n, v in headers}, json_or_text(value))
+
+
+class Rejection(Struct, rename="camel"):
+    """A discard or a dead letter, with its `fanin.*` headers spelt out."""
+
+    at: str
+    reason: str | None
+    message: str | None
+    source: str | None
+    merge_node_id: str | None
+    execution_id: str | None
+    node_id: str | None
+    record: RecordView
+
+    @classmethod
+    def of(cls, at_ms: int, record: RecordView) -> Self:
+        names = ("reason", "message", "source", "mergeNodeId", "executionId", "nodeId")
+        reason, message, source, *ids = (record.headers.get(f"fanin.{name}") for name in names)
+        return cls(format_time(at_ms), reason, message, source, ids[0], ids[1], ids[2], record)
+
+
+class RejectionPage(Struct):
+    items: list[Rejection]
+    next: str | None
 
 
 def _text(data: bytes | None) -> str | None:

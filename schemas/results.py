@@ -1,11 +1,12 @@
 """Results, and what can be seen of a join before it has one."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from msgspec import Raw, Struct
+import msgspec
+from msgspec import UNSET, Raw, Struct, UnsetType
 
 from .events import Status
-from .jsontext import ABSENT
+from .jsontext import decode_value
 from .nodes import Mode
 
 Outcome = Literal["merged", "timed_out", "failed", "skipped", "cancelled"]
@@ -19,6 +20,10 @@ class Branch(Struct, rename="camel", gc=False):
     status: Status
     payload: Raw
     received_at: str
+
+    @property
+    def name(self) -> str:
+        return self.webhook_id or str(self.branch_index)
 
 
 class MissingBranch(Struct, rename="camel", gc=False):
@@ -39,10 +44,19 @@ class Result(Struct, rename="camel", omit_defaults=True, gc=False):
     branches: list[Branch]
     timed_out: bool = False
     released: bool = False
-    context: Raw = ABSENT
+    context: Raw | UnsetType = UNSET
     missing_branches: list[MissingBranch] | None = None
     bundles: list[Raw] | None = None
     error: str | None = None
+
+    def payloads(self) -> dict[str, Any]:
+        """The decoded payloads of the branches that succeeded, by `nodeId` or else by position."""
+        done = [branch for branch in self.branches if branch.status == "success"]
+        named = len({branch.name for branch in self.branches}) == len(self.branches)
+        return {b.name if named else str(b.branch_index): decode_value(b.payload) for b in done}
+
+
+RESULT = msgspec.json.Decoder(Result)
 
 
 class Waiting(Struct, rename="camel", tag_field="state", tag="waiting", omit_defaults=True):
@@ -55,7 +69,7 @@ class Waiting(Struct, rename="camel", tag_field="state", tag="waiting", omit_def
     deadline: str | None
     branches: list[Branch]
     missing_branches: list[MissingBranch]
-    context: Raw = ABSENT
+    context: Raw | UnsetType = UNSET
 
 
 class Ended(Struct, rename="camel", tag_field="state", tag="ended"):

@@ -1,9 +1,15 @@
+import secrets
+import subprocess
+import sys
+
 import hypothesis
 import pytest
 
 from .servers.choice import shared_kafka, shared_redis
 from .servers.deployment import Deployment
 from .servers.redis import LocalRedis
+from .servers.site import embedded_site, kafka_site
+from .support import copy_of_project
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -47,3 +53,37 @@ def own_redis(deployment, tmp_path):
         deployment.env["FANIN_REDIS"] = server.url
         yield server
     deployment.env["FANIN_REDIS"] = shared
+
+
+@pytest.fixture(scope="session", params=["embedded", "kafka"])
+def site(request, tmp_path_factory):
+    """A running server on each back end. Tests share it, so each uses names of its own."""
+    folder = tmp_path_factory.mktemp("site")
+    with (
+        embedded_site(folder)
+        if request.param == "embedded"
+        else kafka_site(request, folder) as site
+    ):
+        yield site
+
+
+@pytest.fixture
+def api(site):
+    with site.http() as client:
+        yield client
+
+
+@pytest.fixture
+def name():
+    return f"n{secrets.token_hex(4)}"
+
+
+@pytest.fixture(scope="session")
+def with_faust(tmp_path_factory):
+    """The Python of an environment with the `faust` extra, and so with the older aiokafka."""
+    folder = tmp_path_factory.mktemp("faust")
+    uv = [sys.executable, "-m", "uv"]
+    subprocess.run([*uv, "venv", "-q", "--python", sys.executable, folder / "venv"], check=True)
+    source = f"fanin[faust] @ {copy_of_project(folder).as_uri()}"
+    subprocess.run([*uv, "pip", "install", "-q", "--python", folder / "venv", source], check=True)
+    return folder / "venv/bin/python"

@@ -1,6 +1,7 @@
 """Short ways to write nodes and events, and to run the rules on them."""
 
 import json
+import shutil
 from pathlib import Path
 
 from fanin.engine.joins.rules import JoinRules
@@ -22,6 +23,12 @@ def cases(*names):
     return [
         case for name in names for case in loads((ROOT / f"tests/cases/{name}.json").read_bytes())
     ]
+
+
+def copy_of_project(folder):
+    """Building leaves files behind, so it is done on a copy."""
+    left_out = shutil.ignore_patterns(".*", "build", "fanin-data", "*.egg-info", "__pycache__")
+    return shutil.copytree(ROOT, folder / "copy", ignore=left_out)
 
 
 def node(_id="n", inputs="AB", **fields):

@@ -59,6 +59,8 @@ class Intake:
         self.behind = False
         for fetched in await self._reader.fetch(self._fetched_to, wait_s, wake):
             partition = fetched.partition
+            if partition != self.inbox and not all(record.exact_time for record in fetched.records):
+                self._stamp(fetched.records)
             self.backlog += fetched.records
             self._fetched_to[partition] = fetched.end
             self.ends[partition] = fetched.high_watermark
@@ -90,6 +92,13 @@ class Intake:
 
     def progress(self) -> dict[Partition, int]:
         return {partition: self.checkpoint.positions[partition] for partition in self._fetched_to}
+
+    def _stamp(self, records: list[Record]) -> None:
+        """A producer's clock is not to be trusted, so such records count from when they are read."""
+        now_ms = self._context.broker.now_ms()
+        for record in records:
+            if not record.exact_time:
+                record.at = now_ms
 
     def _own(self, topic: str, count: int) -> list[Partition]:
         return [Partition(topic, n) for n in range(self._shard, count, self._context.shards)]

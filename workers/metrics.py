@@ -33,6 +33,9 @@ class Metrics:
 
     def committed(self, step: Step, seconds: float) -> None:
         self._commit_seconds.observe(seconds)
+        self.count(step)
+
+    def count(self, step: Step) -> None:
         if step.forwards:
             self._forwards.inc(len(step.forwards))
         for (name, *labels), count in step.counts.items():

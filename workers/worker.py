@@ -15,6 +15,7 @@ from ..backends.ports import Partition
 from ..backends.redis.server import RedisServer
 from ..backends.redis.shards import RedisCopy, RedisView
 from ..backends.settings import Settings
+from ..engine.accumulator.rules import AccumulatorRules
 from ..engine.joins.rules import JoinRules
 from ..schemas.errors import Unavailable
 from ..schemas.topics import WorkerKind
@@ -94,7 +95,7 @@ class Worker:
             deployment.shards,
             broker,
             nodes if kind == "join" else NodeLog(broker, settings.topics),
-            JoinRules,
+            JoinRules if kind == "join" else lambda *_: AccumulatorRules(settings.topics),
             lambda shard: RedisCopy(*place, shard, deployment.id),
             lambda shard: RedisView(*place, shard, deployment.id),
             self._metrics,

@@ -144,12 +144,12 @@ async def _fetched(cluster: Cluster, partition: Partition, start: int, answer: A
         if not first <= start <= last:
             return Fetched(partition, start, first, [], last, last, lost=True)
     cluster.check(partition, code)
-    records, end = _unpack(partition, start, data or b"", aborted or [], cluster.now_ms())
+    records, end = _unpack(partition, start, data or b"", aborted or [])
     return Fetched(partition, start, end, records, high_watermark, stable)
 
 
 def _unpack(
-    partition: Partition, start: int, data: bytes, aborted: list[tuple[int, int]], now_ms: int
+    partition: Partition, start: int, data: bytes, aborted: list[tuple[int, int]]
 ) -> tuple[list[Record], int]:
     topic, origin = partition.topic, str(partition)
     aborts = sorted(aborted, key=lambda abort: abort[1], reverse=True)
@@ -168,7 +168,7 @@ def _unpack(
                 aborting.discard(batch.producer_id)
         elif not (batch.is_transactional and batch.producer_id in aborting):
             exact = batch.timestamp_type == _LOG_APPEND_TIME
-            at = batch.max_timestamp if exact else now_ms
+            at = batch.max_timestamp
             try:
                 fresh = [
                     Record(topic, origin, r.offset, at, r.key, r.value, r.headers, exact)

@@ -127,15 +127,14 @@ class KafkaProducer:
         rows: dict[tuple[str, int], list[Row]] = {}
         for output in outputs:
             if (count := counts.get(output.topic)) is not None:
-                number = (
-                    home(output.key or b"", count) if output.partition is None else output.partition
-                )
+                place = (output.key or b"") if output.place is None else output.place
+                number = place if isinstance(place, int) else home(place, count)
                 headers = list(output.headers) if output.headers else _NO_HEADERS
                 rows.setdefault((output.topic, number), []).append(
                     (output.key, output.value, headers)
                 )
-        for place, own in rows.items():
-            lanes.setdefault(Partition(*place), _Lane()).rows += own
+        for partition, own in rows.items():
+            lanes.setdefault(Partition(*partition), _Lane()).rows += own
         return (
             [refused(o, denials[o.topic]) for o in outputs if o.topic in denials] if denials else []
         )

@@ -3,6 +3,7 @@
 from typing import NamedTuple, cast
 
 from ...schemas.events import Event, Reason, Status
+from ...schemas.jsontext import NULL
 from ...schemas.limits import MAX_BRANCHES
 from ..nodes.plan import Plan
 from ..records import Record
@@ -79,7 +80,7 @@ def add_branch(plan: Plan, join: Join, record: Record, event: Event, branch: int
         join.positional = isinstance(branch, int)
         index, name = branch if isinstance(branch, int) else join.reported, event.node_id
         join.highest_index = max(join.highest_index, index)
-    status, payload = cast(Status, event.status), bytes(event.payload)
+    status, payload = cast(Status, event.status), bytes(event.payload or NULL)
     report = Report(index, name, status, record.at, payload, record.origin, record.offset)
     join.reports.append(report)
     join.reported += 1
@@ -94,7 +95,7 @@ def add_branch(plan: Plan, join: Join, record: Record, event: Event, branch: int
 
 
 def add_context(join: Join, record: Record, event: Event) -> bool:
-    payload = bytes(event.payload)
+    payload = bytes(event.payload or NULL)
     if join.has_context or payload == b"null":
         return False
     report = Report(CONTEXT, None, "success", record.at, payload, record.origin, record.offset)

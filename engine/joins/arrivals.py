@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, cast
 
-from msgspec import Raw, Struct, msgpack
+from msgspec import UNSET, Raw, Struct, msgpack
 
 from ...schemas.errors import Invalid, TooLarge
 from ...schemas.events import Event, EventType, Reason, parse_event, salvage_ids
-from ...schemas.jsontext import ANY_VALUE, NULL, RAW_VALUE, parse
+from ...schemas.jsontext import ANY_VALUE, RAW_VALUE, parse
 from ...schemas.limits import MAX_EVENT_BYTES
 from ..nodes.bindings import Binding, Feed
 from ..nodes.catalog import Catalog, Subscription
@@ -63,7 +63,7 @@ def arrival(record: Record, event: Event, via: Via | None = None) -> Arrival:
 
 def pack(record: Record, event: Event, via: Via | None) -> bytes:
     start = end = 0
-    if record.value and event.payload is not NULL:
+    if record.value and event.payload is not UNSET:
         start = record.value.index(event.payload)
         end = start + len(event.payload)
     return encode(
@@ -93,7 +93,7 @@ def unpack(message: bytes) -> Arrival:
         packed.node_id,
         packed.branch_index,
         packed.status,
-        Raw(payload) if payload else NULL,
+        Raw(payload) if payload else UNSET,
         packed.expected_branch_count,
     )
     return arrival(packed.record, event, packed.via)

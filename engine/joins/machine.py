@@ -17,7 +17,7 @@ from ..nodes.bindings import Feed
 from ..nodes.catalog import Catalog
 from ..nodes.plan import Plan
 from ..records import Output, Record, passed_on
-from ..state import due_at, mark_key, remembered, timed
+from ..state import due_at, mark_key, remembered
 from ..step import Loads, Step
 from . import admission
 from .admission import Refusal
@@ -160,11 +160,10 @@ class Machine:
         queue.length += 1
         queue.serial += 1
         self.ledger.changed[arrived.key] = node_id
-        due, packed = due_at(record.at), pack(record, arrived.event, arrived.via)
+        packed = pack(record, arrived.event, arrived.via)
         key = held_key(node_id, record.offset, arrived.marker_key, queue.serial)
-        step.changes[key] = timed(due, packed)
+        step.schedule(key, due_at(record.at), packed)
         step.size += len(packed)
-        step.earliest = min(step.earliest, due)
 
     def _listens(self, plan: Plan, via: Via) -> bool:
         """Whether a join on this version takes an event that a topic or a chain made."""

@@ -2,10 +2,10 @@
 
 from operator import attrgetter
 
-from msgspec import Raw
+from msgspec import UNSET, Raw, UnsetType
 
 from ...schemas.events import Event
-from ...schemas.jsontext import ABSENT, NULL, dumps
+from ...schemas.jsontext import NULL, dumps
 from ...schemas.limits import MAX_RESULT_BYTES
 from ...schemas.results import Branch, MissingBranch, Outcome, Result, Waiting, WaitingSummary
 from ...schemas.times import format_time
@@ -16,7 +16,7 @@ from .stored import CONTEXT, Join, Report
 
 OUTGROWN = f"the result would be larger than {MAX_RESULT_BYTES:,} bytes"
 # The least that a branch adds to a result, besides its name and payload.
-BRANCH_BYTES = len(dumps(Branch(0, "", "success", ABSENT, format_time(0))))
+BRANCH_BYTES = len(dumps(Branch(0, "", "success", Raw(), format_time(0))))
 
 _INDEX = attrgetter("index")
 
@@ -44,7 +44,7 @@ def build_result(
         for branch in result.branches:
             branch.payload = NULL
         result.outcome, result.timed_out, result.error = "failed", False, OUTGROWN
-        result.context, result.bundles = ABSENT, None
+        result.context, result.bundles = UNSET, None
         result.missing_branches = _missing(plan, join, reports)
         text = dumps(result)
     return result, text
@@ -83,9 +83,9 @@ def waiting_summary(plan: Plan, execution: str, join: Join) -> WaitingSummary:
     return WaitingSummary(execution, format_time(join.opened_at), deadline, join.heard, count)
 
 
-def _sorted(join: Join) -> tuple[Raw, list[Report]]:
+def _sorted(join: Join) -> tuple[Raw | UnsetType, list[Report]]:
     reports = sorted(join.reports, key=_INDEX)
-    return (Raw(reports[0].payload), reports[1:]) if join.has_context else (ABSENT, reports)
+    return (Raw(reports[0].payload), reports[1:]) if join.has_context else (UNSET, reports)
 
 
 def _branches(reports: list[Report]) -> list[Branch]:

@@ -3,13 +3,15 @@
 Every reader applies the same writes by the same rule, so all agree on which one lost a race.
 """
 
+from collections import Counter
 from copy import copy
 from typing import Literal
 
 from msgspec import Struct
 
+from ...schemas.canvas import CanvasNode, default_position
 from ...schemas.errors import Conflict, NotFound, Stale
-from ...schemas.nodes import Node
+from ...schemas.nodes import Node, Position
 from ...schemas.topics import Topics
 from .bindings import Binding, Feed
 from .graph import chain_depths, check_feedback, reachable
@@ -33,6 +35,8 @@ class Write(Struct, tag_field="type", tag="write"):
     # Each newly read topic's first and next offsets, by partition, when the write was made.
     earliest: dict[str, list[int]] = {}
     now: dict[str, list[int]] = {}
+    # Where nodes stand on the console's canvas.
+    positions: dict[str, Position] = {}
     format: Literal[1] = 1
 
 
@@ -56,6 +60,7 @@ class Catalog:
         self.revision = 0
         self.current: dict[str, Plan] = {}
         self.depths: dict[str, int] = {}
+        self.positions: dict[str, Position] = {}
         self.subscriptions: dict[str, dict[tuple[str, Feed], Subscription]] = {}
         # For each node, the versions that were written with applyToPending.
         self.moves: dict[str, list[Plan]] = {}
@@ -94,6 +99,16 @@ class Catalog:
         named = {topic for plan in self._plans.values() for topic in plan.result_topics.values()}
         return named | {self.topics.merged, self.topics.timeouts, self.topics.failed}
 
+    def canvas(self) -> dict[str, CanvasNode]:
+        rows: Counter[int] = Counter()
+        placed = {}
+        for name, plan in self.current.items():
+            depth = self.depths.get(name, 0)
+            position = self.positions.get(name) or default_position(depth, rows[depth])
+            placed[name] = CanvasNode.of(plan.node, position)
+            rows[depth] += 1
+        return placed
+
     def topic_revision(self, topic: str) -> int:
         """The last revision that added a reader to this topic."""
         return max((s.revision for s in self.subscriptions.get(topic, {}).values()), default=0)
@@ -124,6 +139,7 @@ class Catalog:
         new = copy(self)
         new.current, new.depths = self.check(write.edits)
         new.revision += 1
+        new.positions = self.positions | write.positions
         plans = [new.current[edit.id] for edit in write.edits if edit.node is not None]
         new._latest = self._latest | {edit.id: edit.version for edit in write.edits}
         new._plans = self._plans | {(plan.id, plan.version): plan for plan in plans}

@@ -13,15 +13,13 @@ from msgspec import UNSET, structs
 from ...schemas.errors import Invalid
 from ...schemas.events import Status
 from ...schemas.limits import MAX_DEADLINE_MS
-from ...schemas.nodes import Input, Node
+from ...schemas.nodes import DEFAULT_OPEN_COUNT, Input, Node
 from ...schemas.results import Outcome
 from ...schemas.times import to_ms
 from ...schemas.topics import Topics
 from .bindings import Binding, Feed
 from .calendar import Calendar
 from .mapping import FieldMapping
-
-DEFAULT_OPEN_COUNT = 2
 
 _SUCCESS: frozenset[Status] = frozenset({"success"})
 _COMPLETE: frozenset[Status] = frozenset({"success", "skipped"})

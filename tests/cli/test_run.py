@@ -11,7 +11,7 @@ import termios
 import pytest
 
 from tests.servers.deployment import FANIN, fanin
-from tests.support import ROOT, event, node
+from tests.support import ROOT, copy_of_project, event, node
 
 NODES, EVENTS = ROOT / "examples/checkout/nodes.yaml", ROOT / "examples/checkout/events.jsonl"
 AS_JSON = json.dumps(node("checkout", ["payment", "inventory"], timeoutSeconds=120), indent="\t")
@@ -175,10 +175,7 @@ def test_it_runs_when_installed_outside_the_checkout(source, clean, tmp_path):
     def call(*command):
         subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
 
-    copy, uv = tmp_path / "copy", [sys.executable, "-m", "uv"]
-    shutil.copytree(
-        ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
-    )
+    copy, uv = copy_of_project(tmp_path), [sys.executable, "-m", "uv"]
     call(*uv, "venv", "--python", sys.executable, "venv")
     if source == "wheel":
         call(*uv, "build", "--python", sys.executable, "--out-dir", "dist", copy)

@@ -7,7 +7,8 @@ import subprocess
 import sys
 import urllib.request
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 
 import confluent_kafka
 import redis
@@ -74,6 +75,14 @@ class Worker(Process):
     def wait_until_ready(self):
         self.wait_for(lambda: http_get(self.port, "/readyz")[0] == 200, "the worker was ready")
         return self
+
+
+def start_server(spawn, *flags):
+    port = free_port()
+    server = spawn("serve", "--port", port, *flags)
+    server.port, server.url = port, f"http://127.0.0.1:{port}"
+    server.wait_for(lambda: http_get(port, "/healthz")[0] == 200, "the server answered")
+    return server
 
 
 class Follower:
@@ -182,7 +191,7 @@ class Deployment:
         return self.fanin("apply", path, *flags).stdout
 
     def spawn(self, *arguments, program=FANIN, process=Process, **env):
-        log = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
+        log = self.folder / f"{Path(arguments[0]).name}-{len(self.processes)}.log"
         self.processes.append(
             process([*program, *arguments], log, env=clean_environment() | self.env | env)
         )
@@ -206,6 +215,9 @@ class Deployment:
             worker.wait_until_ready()
         until(dealt, "the shards to be dealt out")
         return workers
+
+    def serve(self, *flags, **options):
+        return start_server(partial(self.spawn, **options), *flags)
 
     def producer(self, **settings):
         defaults = {

@@ -1,0 +1,99 @@
+"""The ASGI application."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from litestar import HttpMethod, Litestar, Request, Response, get
+from litestar.datastructures import ResponseHeader
+from litestar.handlers import HTTPRouteHandler
+from litestar.types import ASGIApp, Receive, Scope, Send
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, generate_latest
+
+from ..backends.base import LocalBackend
+from ..schemas.errors import FaninError
+from . import accumulator, joins, nodes
+from .openapi import openapi
+from .problems import answer_error, problem
+from .routes import Answer, Call, Route, answer, routes_in
+from .tokens import Tokens
+
+ROUTES = routes_in(nodes, joins, accumulator)
+
+
+def create_app(
+    backend: Callable[[], Awaitable[LocalBackend]],
+    tokens: Tokens,
+    registry: CollectorRegistry,
+    closing: Callable[[], bool],
+) -> ASGIApp:
+    """`backend` is called for each request, and may raise `Unavailable`."""
+    requests = Counter(
+        "fanin_http_requests", "API requests.", ["operation", "status"], registry=registry
+    )
+    document = openapi(ROUTES)
+
+    def handler(route: Route) -> HTTPRouteHandler:
+        async def respond(request: Request[Any, Any, Any]) -> Answer:
+            role = tokens.role_of(request.headers.get("Authorization", ""))
+            if role is None:
+                return problem(401, "send a valid token as Authorization: Bearer <token>")
+            role.require(route.role)
+            return await route.handler(Call(request, route, await backend(), role, closing))
+
+        async def handle(request: Request[Any, Any, Any]) -> Answer:
+            try:
+                response = await respond(request)
+            except FaninError as error:
+                response = answer_error(request, error)
+            requests.labels(route.handler.__name__, response.status_code or 200).inc()
+            return response
+
+        return HTTPRouteHandler(route.path, http_method=HttpMethod(route.method), status_code=200)(
+            handle
+        )
+
+    @get("/openapi.json")
+    async def describe() -> Answer:
+        return answer(document)
+
+    @get("/healthz")
+    async def alive() -> str:
+        return "OK\n"
+
+    @get("/readyz")
+    async def ready() -> Response[str]:
+        try:
+            await (await backend()).check()
+        except FaninError:
+            # Anyone may ask, so the stores' addresses are left for the log and for callers with a token.
+            return Response(
+                "A store is down\n",
+                status_code=503,
+                media_type="text/plain",
+                headers={"Retry-After": "1"},
+            )
+        return Response("OK\n", media_type="text/plain")
+
+    @get("/metrics")
+    async def metrics() -> Response[bytes]:
+        return Response(generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+    app = Litestar(
+        [*map(handler, ROUTES), describe, alive, ready, metrics],
+        exception_handlers={Exception: answer_error, 404: answer_error, 405: answer_error},
+        response_headers=[
+            ResponseHeader(name=name, value=value) for name, value in headers.items()
+        ],
+        openapi_config=None,
+        logging_config=None,
+        # `Call.body` has the limit, with its own message.
+        request_max_body_size=2**62,
+    )
+
+    async def route_by_raw_path(scope: Scope, receive: Receive, send: Send) -> None:
+        # Otherwise an id with %2F in it would be two segments of the path.
+        scope["path"] = scope["raw_path"].decode("latin-1")
+        await app(scope, receive, send)
+
+    return route_by_raw_path

@@ -1,0 +1,146 @@
+"""Routes for events, waiting joins and results."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated, Literal
+
+from litestar.response import Stream
+from msgspec import Meta, Struct
+
+from ..backends.base import parse_each
+from ..backends.interface import Published
+from ..schemas.errors import NotFound, Unavailable
+from ..schemas.events import Event, parse_event
+from ..schemas.jsontext import dumps, one_line, split_batch
+from ..schemas.records import Rejection, RejectionPage
+from ..schemas.results import Ended, Waiting, WaitingPage
+from ..schemas.status import ShardStatus
+from .nodes import NODE
+from .routes import Answer, Call, Parameter, Route, answer
+from .tokens import Role
+
+MAX_WAIT_S = 60
+CURSOR_HEADER = "Fanin-Cursor"
+
+PAGING = {
+    "cursor": Parameter(str, None, "The `next` of the page before."),
+    "limit": Parameter(Annotated[int, Meta(ge=1, le=1000)], 100, "The most items on the page."),
+}
+_WAIT = {
+    "wait": Parameter(
+        Annotated[float, Meta(ge=0)], 0, f"Seconds to wait for its end; {MAX_WAIT_S} at most."
+    )
+}
+_FOLLOWING = {
+    "from": Parameter(Literal["now", "start"], "now", "Where to begin without a Last-Event-ID."),
+    "stream": Parameter(
+        Literal["results", "all"],
+        "results",
+        "`all` adds discards and dead letters, and gives whole records.",
+    ),
+}
+
+
+class Accepted(Struct):
+    accepted: int
+
+
+@Route("POST", "/api/events", Role.WRITE, {202: Accepted}, body=Event | list[Event])
+async def send_events(call: Call) -> Answer:
+    """Send one event or an array. If any is invalid, none is taken. `release` needs the role admin."""
+    body = await call.body()
+    texts = split_batch(body)
+    events = parse_each([body] if texts is None else texts, parse_event)
+    if any(event.type == "release" for event, _ in events):
+        call.role.require(Role.ADMIN)
+    await call.backend.send([text for _, text in events])
+    return answer(Accepted(len(events)), 202)
+
+
+@Route("GET", NODE + "/executions", Role.READ, {200: WaitingPage}, (404,), query=PAGING)
+async def list_waiting(call: Call) -> Answer:
+    """The waiting joins, nearest deadline first."""
+    return answer(
+        await call.backend.waiting(call.path("id"), call.query("cursor"), call.query("limit"))
+    )
+
+
+@Route(
+    "GET",
+    NODE + "/executions/{executionId:path}",
+    Role.READ,
+    {200: Waiting | Ended},
+    (404,),
+    query=_WAIT,
+)
+async def get_execution(call: Call) -> Answer:
+    """One join: what it has and lacks, or its result."""
+    node_id, execution_id = call.path("id"), call.path("executionId")
+    found = await call.backend.execution(node_id, execution_id, min(call.query("wait"), MAX_WAIT_S))
+    if found is None:
+        raise NotFound(f"{node_id} has no join {execution_id!r}", "executionId")
+    return answer(found)
+
+
+@Route("GET", "/api/waiting", Role.READ, {200: dict[str, int]})
+async def count_waiting(call: Call) -> Answer:
+    """How many joins wait, for each node."""
+    return answer(await call.backend.waiting_counts())
+
+
+@Route(
+    "GET", "/api/executions/{executionId:str}/rejected", Role.READ, {200: list[Rejection]}, (404,)
+)
+async def list_rejected(call: Call) -> Answer:
+    """The execution's latest discards and dead letters, newest first: 50 at most."""
+    return answer(await call.backend.rejected(call.path("executionId")))
+
+
+@Route("GET", "/api/executions/{executionId:str}/shard", Role.READ, {200: ShardStatus}, (404,))
+async def get_shard(call: Call) -> Answer:
+    """The shard that is the execution's home, and how far behind it is."""
+    return answer(await call.backend.shard_of(call.path("executionId")))
+
+
+@Route("GET", "/api/dead-letters", Role.READ, {200: RejectionPage}, query=PAGING)
+async def list_dead_letters(call: Call) -> Answer:
+    """The dead letters, newest first."""
+    return answer(await call.backend.dead_letters(call.query("cursor"), call.query("limit")))
+
+
+@Route(
+    "GET",
+    "/api/results",
+    Role.READ,
+    {200: Stream},
+    query=_FOLLOWING,
+    headers={
+        "Last-Event-ID": f"An event's id, or the {CURSOR_HEADER} header of an earlier answer."
+    },
+)
+async def follow_results(call: Call) -> Answer:
+    """Results as server-sent events. `Last-Event-ID` resumes with none lost or repeated."""
+    stream, from_start = call.query("stream"), call.query("from") == "start"
+    cursor = call.request.headers.get("Last-Event-ID") or await call.backend.cursor(
+        stream, from_start=from_start
+    )
+    batches = call.backend.follow(stream, cursor)
+    # Fetched before the answer begins, so that a bad cursor or a store that is down gets its status.
+    first = await anext(batches)
+
+    def as_event(record: Published) -> bytes:
+        data = dumps(record.view()) if stream == "all" else record.value or b""
+        return b"id: %b\ndata: %b\n\n" % (record.cursor.encode(), one_line(data))
+
+    async def events() -> AsyncGenerator[bytes, None]:
+        async with aclosing(batches):
+            batch = first
+            while not call.closing():
+                yield b"".join(map(as_event, batch)) or b":\n\n"
+                try:
+                    batch = await anext(batches)
+                except Unavailable:
+                    return
+
+    headers = {CURSOR_HEADER: cursor, "X-Accel-Buffering": "no"}
+    return Stream(events(), media_type="text/event-stream", headers=headers)

@@ -1,0 +1,109 @@
+"""Routes for merge nodes."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from ..schemas.canvas import CanvasNode
+from ..schemas.errors import Invalid
+from ..schemas.jsontext import ANY_VALUE, Number
+from ..schemas.nodes import Node, NodeChange, Position, parse_node
+from .routes import Answer, Call, Parameter, Route, answer
+from .tokens import Role
+
+NODES = "/api/merge-nodes"
+NODE = NODES + "/{id:str}"
+
+_TO_PENDING = {
+    "applyToPending": Parameter(bool, False, "Move waiting joins to the new version too.")
+}
+_DRY_RUN = {"dryRun": Parameter(bool, False, "Say what would change, and change nothing.")}
+_IF_MATCH = {"If-Match": "The node's ETag, which is its version. 412 if it has changed since."}
+_FIELDS = msgspec.json.Decoder(dict[str, Any], float_hook=Number)
+_LIST = msgspec.json.Decoder(list[Any], float_hook=Number)
+_POSITION = msgspec.json.Decoder(Position)
+
+
+def _node(node: Node, status: int = 200) -> Answer:
+    located = {"Location": f"{NODES}/{node.id}"} if status == 201 else {}
+    return answer(node, status, {"ETag": f'"{node.version}"', **located})
+
+
+def _versions(call: Call) -> list[int] | None:
+    given = call.request.headers.get("If-Match", "*").strip()
+    tags = (re.fullmatch(r'(?:W/)?"?([0-9]{1,18})"?', tag.strip()) for tag in given.split(","))
+    return None if given == "*" else [int(tag[1]) for tag in tags if tag]
+
+
+@Route("GET", NODES, Role.READ, {200: list[Node]})
+async def list_nodes(call: Call) -> Answer:
+    """All nodes."""
+    return answer(await call.backend.nodes())
+
+
+@Route("POST", NODES, Role.ADMIN, {201: Node}, (409,), body=Node)
+async def create_node(call: Call) -> Answer:
+    """Create a node. The answer has its defaults filled in."""
+    return _node(await call.backend.create_node(parse_node(await call.json(ANY_VALUE))), 201)
+
+
+@Route(
+    "PUT", NODES, Role.ADMIN, {200: list[NodeChange]}, body=list[Node], query=_TO_PENDING | _DRY_RUN
+)
+async def apply_nodes(call: Call) -> Answer:
+    """Create or replace these nodes, all or none, as `fanin apply` does. Others stay as they are."""
+    nodes = []
+    for place, fields in enumerate(await call.json(_LIST)):
+        try:
+            nodes.append(parse_node(fields))
+        except Invalid as problem:
+            raise problem.at(place) from None
+    move_pending, dry_run = call.query("applyToPending"), call.query("dryRun")
+    return answer(await call.backend.apply(nodes, move_pending=move_pending, dry_run=dry_run))
+
+
+@Route("GET", NODE, Role.READ, {200: Node}, (404,))
+async def get_node(call: Call) -> Answer:
+    """One node."""
+    return _node((await call.backend.catalog()).require(call.path("id")).node)
+
+
+@Route(
+    "PATCH", NODE, Role.ADMIN, {200: Node}, (404, 412), Node, query=_TO_PENDING, headers=_IF_MATCH
+)
+async def patch_node(call: Call) -> Answer:
+    """Replace the fields given."""
+    node_id, fields = call.path("id"), await call.json(_FIELDS)
+    moving, versions = call.query("applyToPending"), _versions(call)
+    return _node(
+        await call.backend.patch_node(node_id, fields, move_pending=moving, versions=versions)
+    )
+
+
+@Route("DELETE", NODE, Role.ADMIN, {204: None}, (404, 409, 412), headers=_IF_MATCH)
+async def delete_node(call: Call) -> Answer:
+    """Delete a node, unless it is another's input. Its waiting joins go on."""
+    await call.backend.delete_node(call.path("id"), _versions(call))
+    return answer(None, 204)
+
+
+@Route("GET", NODE + "/canvas", Role.READ, {200: CanvasNode}, (404,))
+async def get_canvas_node(call: Call) -> Answer:
+    """The node as a canvas shows it."""
+    node_id, catalog = call.path("id"), await call.backend.catalog()
+    catalog.require(node_id)
+    return answer(catalog.canvas()[node_id])
+
+
+@Route("PUT", NODE + "/position", Role.ADMIN, {204: None}, (404,), body=Position)
+async def place_node(call: Call) -> Answer:
+    """Save where the node stands on the canvas. That makes no new version of it."""
+    await call.backend.place(call.path("id"), await call.json(_POSITION))
+    return answer(None, 204)
+
+
+@Route("GET", "/api/canvas", Role.READ, {200: list[CanvasNode]})
+async def get_canvas(call: Call) -> Answer:
+    """All nodes as a canvas shows them."""
+    return answer(list((await call.backend.catalog()).canvas().values()))

@@ -1,0 +1,106 @@
+"""How a route is declared. One declaration gives its checks, its handler and its OpenAPI entry."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote
+
+import msgspec
+from litestar import Request, Response
+
+from ..backends.base import LocalBackend
+from ..schemas.errors import Invalid, TooLarge
+from ..schemas.jsontext import dumps, parse
+from ..schemas.limits import MAX_NODES_BYTES
+from .tokens import Role
+
+MAX_BODY_BYTES = MAX_NODES_BYTES
+
+T = TypeVar("T")
+Answer = Response[Any]
+_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+class Parameter(NamedTuple):
+    type: Any
+    default: Any
+    description: str
+
+
+@dataclass
+class Call:
+    request: Request[Any, Any, Any]
+    route: "Route"
+    backend: LocalBackend
+    role: Role
+    # Whether the server is shutting down, so that a stream should end.
+    closing: Callable[[], bool]
+    _body: bytes | None = None
+
+    def path(self, name: str) -> str:
+        try:
+            return unquote(self.request.path_params[name].removeprefix("/"), errors="strict")
+        except UnicodeDecodeError:
+            raise Invalid("is not UTF-8", name) from None
+
+    def query(self, name: str) -> Any:
+        parameter = self.route.query[name]
+        if (given := self.request.query_params.get(name)) is None:
+            return parameter.default
+        try:
+            return msgspec.convert(given, parameter.type, strict=False)
+        except msgspec.ValidationError as error:
+            raise Invalid(str(error), name) from None
+
+    async def body(self) -> bytes:
+        """Refused as soon as it is known to be too large, before it has been read whole."""
+        if self._body is not None:
+            return self._body
+        too_large = TooLarge(f"the body is larger than the limit of {MAX_BODY_BYTES:,} bytes")
+        if (self.request.content_length or 0) > MAX_BODY_BYTES:
+            raise too_large
+        body = bytearray()
+        async for chunk in self.request.stream():
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
+                raise too_large
+        self._body = bytes(body)
+        return self._body
+
+    async def json(self, decoder: msgspec.json.Decoder[T]) -> T:
+        return parse(await self.body(), decoder, MAX_BODY_BYTES)
+
+    async def fields(self) -> dict[str, msgspec.Raw]:
+        """The body's fields; none if it is empty."""
+        body = await self.body()
+        return parse(body, _OBJECT, MAX_BODY_BYTES) if body.strip() else {}
+
+
+@dataclass
+class Route:
+    method: str
+    path: str
+    role: Role
+    # The type of the body for each status that is no error, and the errors that are particular to it.
+    answers: Mapping[int, Any]
+    errors: tuple[int, ...] = ()
+    body: Any = None
+    body_required: bool = True
+    query: Mapping[str, Parameter] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
+    handler: Callable[[Call], Awaitable[Answer]] = field(init=False)
+
+    def __call__(self, handler: Callable[[Call], Awaitable[Answer]]) -> "Route":
+        self.handler = handler
+        return self
+
+
+def answer(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Answer:
+    content = b"" if status == 204 else dumps(value)
+    return Response(content, status_code=status, media_type="application/json", headers=headers)
+
+
+def routes_in(*modules: object) -> list[Route]:
+    return [
+        found for module in modules for found in vars(module).values() if isinstance(found, Route)
+    ]

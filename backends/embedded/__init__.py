@@ -1,0 +1,1 @@
+"""The whole of fanin in one process, on SQLite."""

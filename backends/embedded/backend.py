@@ -1,0 +1,167 @@
+"""The backend on SQLite. It does the workers' job too."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import ParamSpec, TypeVar
+
+from ...engine.nodes.catalog import Catalog, Write
+from ...engine.state import Changes
+from ...engine.step import DueEntry, Step
+from ...schemas.commands import CORRELATION_HEADER, REPLY, Command, Reply
+from ...schemas.errors import Conflict, Invalid, Unavailable
+from ...schemas.events import Event
+from ...schemas.topics import WorkerKind
+from ..base import LocalBackend
+from ..interface import Published, Stream
+from ..settings import Settings, wall_clock_ms
+from .core import Core
+from .database import SqliteStore
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+TICK_S = 0.05
+SWEEP_S = 60
+FOLLOW_POLL_S = 1.0
+_END = 2**62
+
+
+class EmbeddedBackend(LocalBackend):
+    shards = 1
+
+    def __init__(
+        self, settings: Settings, on_step: Callable[[Step], None] = lambda _: None
+    ) -> None:
+        super().__init__(settings)
+        self.core = Core(settings.topics, settings.folder, wall_clock_ms)
+        self.core.on_step = on_step
+        # One thread does all of SQLite's work, so the event loop never waits for the disk.
+        self._thread = ThreadPoolExecutor(1, "fanin-sqlite")
+        self._changed = asyncio.Event()
+        self._ticking = asyncio.create_task(self._tick())
+
+    async def close(self) -> None:
+        self._ticking.cancel()
+        await self.call(self.core.close)
+        self._thread.shutdown()
+
+    async def call(self, work: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._thread, partial(work, *arguments, **named))
+
+    async def check(self) -> None:
+        if self._ticking.done():
+            raise Unavailable("the clock that fires timeouts has stopped")
+
+    def now_ms(self) -> int:
+        return self.core.now_ms()
+
+    async def catalog(self) -> Catalog:
+        return self.core.catalog
+
+    async def _tick(self) -> None:
+        loop, sweep_at = asyncio.get_running_loop(), 0.0
+        while True:
+            try:
+                if await self.call(self.core.next_due_ms) < self.now_ms():
+                    await self._changing(self.core.advance)
+                if loop.time() >= sweep_at and not await self.call(self.core.sweep):
+                    sweep_at = loop.time() + SWEEP_S
+            except Unavailable as error:
+                log.warning("timeouts are held: %s", error)
+            await asyncio.sleep(TICK_S)
+
+    async def _changing(self, work: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
+        try:
+            return await self.call(work, *arguments, **named)
+        finally:
+            self._changed.set()
+            self._changed = asyncio.Event()
+
+    async def _append(self, write: Write) -> bool:
+        try:
+            await self._changing(self.core.write_nodes, write)
+        except (Conflict, Invalid):
+            return False
+        return True
+
+    async def _send(self, events: Sequence[tuple[Event, bytes]]) -> None:
+        given = [(str(event.execution_id).encode(), text, ()) for event, text in events]
+        await self._changing(self.core.take, self.topics.events, given)
+
+    async def _submit(self, commands: Sequence[tuple[Command, bytes]]) -> None:
+        await self.call(
+            self.core.take, self.topics.commands, [(None, text, ()) for _, text in commands]
+        )
+
+    async def _ask(self, command: Command, text: bytes) -> Reply:
+        given = None, text, [(CORRELATION_HEADER, b"mine")]
+        replies = await self.call(self.core.take, self.topics.commands, [given])
+        return REPLY.decode(next(reply.value or b"" for reply in replies if reply.headers))
+
+    async def _view(self, kind: WorkerKind, shard: int) -> "_View":
+        return _View(self, self.core.joins if kind == "join" else self.core.accumulator)
+
+    async def _find_result(
+        self, topic: str, key: bytes, start: bytes, published_s: int
+    ) -> bytes | None:
+        before = _END
+        while found := await self.call(self.core.published, [topic], before=before, execution=key):
+            for record in found:
+                if record.value and record.value.startswith(start):
+                    return record.value
+            before = int(found[-1].cursor)
+        return None
+
+    async def _passed_on(self, execution: bytes) -> list[Published]:
+        topics = [self.topics.discarded, self.topics.dead_letters]
+        return await self.call(self.core.published, topics, before=_END, execution=execution)
+
+    async def _dead_letters(self, before: str | None, limit: int) -> list[Published]:
+        place = _END if before is None else _place(before)
+        return await self.call(
+            self.core.published, [self.topics.dead_letters], before=place, limit=limit
+        )
+
+    async def cursor(self, stream: Stream, *, from_start: bool = False) -> str:
+        return "0" if from_start else str(await self.call(self.core.last_published))
+
+    async def follow(self, stream: Stream, cursor: str) -> AsyncGenerator[list[Published], None]:
+        after = _place(cursor)
+        while True:
+            changed, last = self._changed, await self.call(self.core.last_published)
+            topics = self._stream_topics(stream, self.core.catalog)
+            batch = await self.call(self.core.published, topics, after=after)
+            yield batch
+            after = int(batch[-1].cursor) if batch else max(after, last)
+            if not batch:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(FOLLOW_POLL_S):
+                        await changed.wait()
+
+
+class _View:
+    def __init__(self, backend: EmbeddedBackend, store: SqliteStore) -> None:
+        self._call = backend.call
+        self._store = store
+
+    async def load(self, keys: Sequence[bytes]) -> Changes:
+        return await self._call(self._store.load, keys)
+
+    async def page(self, index: bytes, after: DueEntry | None, limit: int) -> list[DueEntry]:
+        return await self._call(self._store.page, index, after, limit)
+
+    async def sizes(self) -> dict[bytes, int]:
+        return await self._call(self._store.sizes)
+
+
+def _place(cursor: str) -> int:
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
+        raise Invalid("is not one that fanin gave out for this", "cursor")
+    return int(cursor)

@@ -1,0 +1,171 @@
+"""The rules over SQLite: an input, its changes and its outputs are one transaction, synced to disk."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+from msgspec import msgpack
+
+from ...engine.accumulator.rules import AccumulatorRules
+from ...engine.joins.rules import JoinRules
+from ...engine.joins.stored import waiting_index
+from ...engine.local import BATCH_RECORDS, LocalRunner
+from ...engine.nodes.catalog import Catalog, Write
+from ...engine.nodes.changes import propose
+from ...engine.records import Headers, Output, Record
+from ...engine.state import END_OF_TIME_MS, time_of
+from ...engine.step import FULL_STEP_BYTES, Step
+from ...schemas.jsontext import Number, dumps
+from ...schemas.limits import DAY_MS
+from ...schemas.nodes import Node
+from ...schemas.topics import Topics
+from ..interface import Published
+from .database import SqliteStore, open_database, transaction
+
+KEEP_PUBLISHED_MS = 7 * DAY_MS
+_SWEPT_AT_ONCE = 10_000
+_WRITE = msgspec.json.Decoder(Write, float_hook=Number)
+_HEADERS = msgpack.Decoder(list[tuple[str, bytes | None]])
+
+# An input's key, value and headers.
+Given = tuple[bytes | None, bytes | None, Headers]
+
+
+class Core:
+    """Not thread-safe. Its clock never runs backwards, even across restarts."""
+
+    def __init__(self, topics: Topics, folder: Path | None, clock: Callable[[], int]) -> None:
+        self._topics = topics
+        self._clock = clock
+        self._database = database = open_database(folder)
+        self.joins = SqliteStore(database, "join")
+        self.accumulator = SqliteStore(database, "accumulator")
+        self.catalog = Catalog(topics)
+        for (write,) in database.execute("SELECT write FROM node_writes ORDER BY id"):
+            self.catalog = self.catalog.after(_WRITE.decode(write))
+        self._at, self._inputs = database.execute("SELECT at, inputs FROM clock").fetchone()
+        self.on_step: Callable[[Step], None] = lambda _: None
+
+    def close(self) -> None:
+        self._database.close()
+
+    def now_ms(self) -> int:
+        return max(int(self._at), self._clock())
+
+    def define(self, nodes: Sequence[Node], *, move_pending: bool) -> None:
+        edits, _ = propose(self.catalog, nodes, self.now_ms(), "default", move_pending=move_pending)
+        self.write_nodes(Write("", edits))
+
+    def write_nodes(self, write: Write) -> None:
+        catalog = self.catalog.after(write)
+        with self._transaction() as now_ms:
+            self._publish(self._joins(self.catalog).advance(now_ms - 1))
+            self._database.execute("INSERT INTO node_writes (write) VALUES (?)", (dumps(write),))
+            for index in (waiting_index(edit.id) for edit in write.edits if edit.moves_pending):
+                after = None
+                while page := self.joins.page(index, after, BATCH_RECORDS):
+                    self._publish(self._joins(catalog).revisit([key for _, key in page], now_ms))
+                    after = page[-1]
+        self.catalog = catalog
+
+    def take(self, topic: str, inputs: Sequence[Given]) -> list[Output]:
+        """Records for the events topic, the commands topic or a user's. Returns the replies."""
+        with self._transaction() as now_ms:
+            records = [
+                Record(topic, f"{topic}:0", offset, now_ms, *given)
+                for offset, given in enumerate(inputs, self._inputs)
+            ]
+            self._inputs += len(records)
+            runner = self._merges() if topic == self._topics.commands else self._joins(self.catalog)
+            return self._publish(runner.take(records))
+
+    def next_due_ms(self) -> int:
+        return time_of(min(self.joins.next_due(), self.accumulator.next_due()))
+
+    def advance(self, *, including_now: bool = False) -> list[Output]:
+        """Handle what has fallen due. As a rule, an input may still come in this millisecond."""
+        with self._transaction() as now_ms:
+            until_ms = now_ms if including_now else now_ms - 1
+            self._publish(self._joins(self.catalog).advance(until_ms))
+            return self._publish(self._merges().advance(until_ms))
+
+    def stop_all_merges(self) -> list[Output]:
+        with self._transaction():
+            return self._publish(self._merges().advance(END_OF_TIME_MS))
+
+    def sweep(self) -> bool:
+        """Delete some of what need not be kept. True if there may be more."""
+        with self._transaction() as now_ms:
+            marks = self._database.execute(
+                "DELETE FROM state WHERE rowid IN (SELECT rowid FROM state WHERE forget < ? LIMIT ?)",
+                (min(now_ms, self.next_due_ms()), _SWEPT_AT_ONCE),
+            ).rowcount
+            old = self._database.execute(
+                "DELETE FROM published WHERE at < ? AND id < (SELECT min(id) FROM published) + ?",
+                (now_ms - KEEP_PUBLISHED_MS, _SWEPT_AT_ONCE),
+            ).rowcount
+        return _SWEPT_AT_ONCE in (marks, old)
+
+    def last_published(self) -> int:
+        query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'published'"
+        return int(self._database.execute(query).fetchone()[0])
+
+    def published(
+        self,
+        topics: Collection[str],
+        *,
+        after: int = 0,
+        before: int | None = None,
+        execution: bytes | None = None,
+        limit: int = 1000,
+    ) -> list[Published]:
+        """Oldest first; or with `before`, newest first."""
+        # Only a short list of topics is worth its index; "+" makes SQLite go by id instead.
+        topic = "topic" if len(topics) == 1 and execution is None else "+topic"
+        query = f"""SELECT topic, key, value, headers, at, id FROM published
+            WHERE {topic} IN (SELECT value FROM json_each(:topics)) AND id > :after AND id < :before
+            {"" if execution is None else "AND execution = :execution"}
+            ORDER BY id {"" if before is None else "DESC"} LIMIT :limit"""
+        given = {"after": after, "before": 2**62 if before is None else before, "limit": limit}
+        rows = self._database.execute(
+            query, given | {"topics": dumps(list(topics)).decode(), "execution": execution}
+        )
+        found, size = [], 0
+        for name, key, value, headers, at, place in rows:
+            found.append(Published(name, key, value, _HEADERS.decode(headers), at, str(place)))
+            if (size := size + len(value or b"")) > FULL_STEP_BYTES:
+                break
+        rows.close()
+        return found
+
+    def _joins(self, catalog: Catalog) -> LocalRunner:
+        return LocalRunner(JoinRules(catalog), self.joins)
+
+    def _merges(self) -> LocalRunner:
+        return LocalRunner(AccumulatorRules(self._topics), self.accumulator)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[int]:
+        self._at, changes = self.now_ms(), self._database.total_changes
+        with transaction(self._database):
+            yield self._at
+            if self._database.total_changes > changes:
+                self._database.execute(
+                    "UPDATE clock SET at = ?, inputs = ?", (self._at, self._inputs)
+                )
+
+    def _publish(self, steps: Iterable[Step]) -> list[Output]:
+        replies = []
+        for step in steps:
+            self.on_step(step)
+            replies += [output for output in step.outputs if output.topic == self._topics.replies]
+            self._database.executemany(
+                "INSERT INTO published VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+                [
+                    (self._at, o.topic, o.place or o.key, o.key, o.value, msgpack.encode(o.headers))
+                    for o in step.outputs
+                    if o.topic not in (self._topics.replies, self._topics.values)
+                ],
+            )
+        return replies

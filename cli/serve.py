@@ -1,0 +1,106 @@
+"""`fanin serve`."""
+
+import asyncio
+import logging
+import shlex
+import signal
+import socket
+
+import uvicorn
+
+from ..api.app import create_app
+from ..api.tokens import Tokens, stored_token
+from ..backends.base import LocalBackend
+from ..backends.distributed import DistributedBackend
+from ..backends.embedded.backend import EmbeddedBackend
+from ..backends.settings import Settings
+from ..schemas.errors import Misconfigured, Unavailable
+from ..workers.metrics import Metrics
+from .logs import start_logging
+
+log = logging.getLogger(__name__)
+
+LAST_REQUESTS_S = 5
+
+
+class _Stores:
+    """Opens the backend when it can, so that a server can start while its brokers are down."""
+
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._settings = settings
+        self._backend: LocalBackend | None = None
+        self._opening: asyncio.Task[DistributedBackend] | None = None
+        if not settings.kafka:
+            self._backend = EmbeddedBackend(settings, metrics.count)
+
+    async def backend(self) -> LocalBackend:
+        if self._backend is None:
+            # Requests that come together share one attempt.
+            if self._opening is None or (self._opening.done() and self._opening.exception()):
+                self._opening = asyncio.create_task(DistributedBackend.open(self._settings))
+            self._backend = await asyncio.shield(self._opening)
+        return self._backend
+
+    async def close(self) -> None:
+        if self._backend:
+            await self._backend.close()
+
+
+async def serve(settings: Settings, host: str, port: int, listed_tokens: str | None) -> None:
+    if bool(settings.kafka) != bool(settings.redis):
+        raise Misconfigured(
+            "set both FANIN_KAFKA and FANIN_REDIS, or neither for the embedded store"
+        )
+    tokens = Tokens(listed_tokens or f"{stored_token(settings.token_file)}:admin")
+    start_logging()
+    metrics = Metrics()
+    stores = _Stores(settings, metrics)
+    try:
+        try:
+            await (await stores.backend()).check()
+        except Unavailable as error:
+            log.warning("%s; answering 503 until it is back", error)
+        app = create_app(stores.backend, tokens, metrics.registry, lambda: server.should_exit)
+        config = uvicorn.Config(
+            app,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="warning",
+            timeout_graceful_shutdown=LAST_REQUESTS_S,
+        )
+        server: uvicorn.Server = uvicorn.Server(config)
+        # uvicorn raises the signal again once it has stopped; with this handler, the status stays 0.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, server.handle_exit)
+        listener = _listen(host, port)
+        _announce(settings, host, listener.getsockname()[1], token_is_stored=not listed_tokens)
+        await server.serve([listener])
+    finally:
+        await stores.close()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        raise Misconfigured(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    # Connections inherit this; without it each answer waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _announce(settings: Settings, host: str, port: int, *, token_is_stored: bool) -> None:
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    store = f"Kafka at {settings.kafka}" if settings.kafka else f"SQLite in {settings.folder}"
+    print(f"fanin is serving {url}, on {store}", flush=True)
+    if token_is_stored:
+        # The file's name and not the token, because this output often ends up in a log.
+        path = shlex.quote(str(settings.token_file))
+        print(f"Its token is in {path}. To use it:")
+        print(f"  export FANIN_URL={url} FANIN_TOKEN=$(cat {path})")
+        print(
+            '  curl -H "Authorization: Bearer $FANIN_TOKEN" $FANIN_URL/api/merge-nodes', flush=True
+        )

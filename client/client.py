@@ -1,0 +1,341 @@
+"""The async client."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Container, Iterable, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Self
+
+from msgspec import UNSET, Raw
+
+from ..backends.interface import Backend
+from ..backends.settings import Settings
+from ..schemas.commands import Command, CommandFailed, Operation, Reply, new_merge_id
+from ..schemas.errors import FaninError, Misconfigured, NotFound, Unavailable
+from ..schemas.events import Event, Status
+from ..schemas.jsontext import dumps
+from ..schemas.nodes import Node, NodeChange
+from ..schemas.results import RESULT, Ended, Result, Waiting
+from .connect import connect
+from .following import Watcher, follow
+from .messages import ExecutionId, as_node, branch_event, open_event
+
+Amount = int | float | Decimal
+
+
+@dataclass
+class BranchReport:
+    """What `Client.branch` reports when its block ends."""
+
+    payload: Any = None
+    status: Status = "success"
+
+    def skip(self) -> None:
+        self.status = "skipped"
+
+
+class FanOut:
+    """Has its `result` once the block of `Client.fan_out` has ended."""
+
+    result: Result
+
+
+class Merge:
+    """Has the new `value` once the block of `Client.merge` has ended."""
+
+    value: Any
+
+    def __init__(self, client: "Client", merge_id: str) -> None:
+        self._client = client
+        self.id = merge_id
+
+    async def add(self, value: Any, *, command_id: str | None = None) -> None:
+        await self._client.add(self.id, value, command_id=command_id)
+
+
+class Client:
+    """Reaches fanin through a server's `url`, or on `kafka`. What is left out comes from `FANIN_*`.
+
+    Use it as `async with Client(...) as client`. Errors are `FaninError`s.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        kafka: str | None = None,
+        redis: str | None = None,
+        kafka_config: str | Path | None = None,
+        prefix: str | None = None,
+    ) -> None:
+        given = {"kafka": kafka, "redis": redis, "kafka_config": kafka_config, "prefix": prefix}
+        self._settings = Settings.from_environment(**given)
+        self._url = url or (None if kafka else os.environ.get("FANIN_URL"))
+        self._token = token or os.environ.get("FANIN_TOKEN")
+        self._known_nodes: Container[str] = ()
+        self._connected: tuple[Backend, Watcher] | None = None
+
+    async def __aenter__(self) -> Self:
+        backend = await connect(self._settings, self._url, self._token)
+        self._connected = backend, Watcher(backend)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._backend.close()
+        self._connected = None
+
+    @property
+    def _open(self) -> tuple[Backend, Watcher]:
+        if self._connected is None:
+            raise Misconfigured("a client works only inside its `with` block")
+        return self._connected
+
+    @property
+    def _backend(self) -> Backend:
+        return self._open[0]
+
+    # Nodes
+
+    async def nodes(self) -> list[Node]:
+        return await self._backend.nodes()
+
+    async def define(
+        self, *nodes: Node | Mapping[str, Any], apply_to_pending: bool = False
+    ) -> list[NodeChange]:
+        """Create or replace nodes, as `fanin apply` does."""
+        return await self._backend.apply(list(map(as_node, nodes)), move_pending=apply_to_pending)
+
+    async def delete_node(self, node_id: str) -> None:
+        await self._backend.delete_node(node_id)
+
+    # Events
+
+    async def send(self, *events: Event) -> None:
+        """Returns once they are durable. Sending an event again is safe."""
+        await self._backend.send([dumps(event) for event in events])
+
+    async def report(
+        self,
+        node_id: str,
+        execution_id: ExecutionId,
+        branch: str | int,
+        payload: Any = None,
+        *,
+        status: Status = "success",
+        count: int | None = None,
+    ) -> None:
+        await self.send(
+            branch_event(node_id, execution_id, branch, payload, status=status, count=count)
+        )
+
+    async def open(
+        self,
+        node_id: str,
+        execution_id: ExecutionId,
+        *,
+        count: int | None = None,
+        context: Any = None,
+    ) -> None:
+        await self.send(open_event(node_id, execution_id, count=count, context=context))
+
+    async def cancel(self, node_id: str, execution_id: ExecutionId) -> None:
+        await self.send(Event(node_id, execution_id, "cancel"))
+
+    async def release(self, node_id: str, execution_id: ExecutionId) -> None:
+        await self.send(Event(node_id, execution_id, "release"))
+
+    @asynccontextmanager
+    async def branch(
+        self, node_id: str, execution_id: ExecutionId, branch: str | int
+    ) -> AsyncIterator[BranchReport]:
+        """Reports success when the block ends, or failure if it raises.
+
+        A task that is cancelled reports nothing: a failure is final, and another may yet do the work.
+        """
+        report = BranchReport()
+        try:
+            yield report
+        except Exception as error:
+            # Only the type: an exception's message may hold anything.
+            payload = {"error": type(error).__name__} if report.payload is None else report.payload
+            await self.report(node_id, execution_id, branch, payload, status="failure")
+            raise
+        await self.report(node_id, execution_id, branch, report.payload, status=report.status)
+
+    # Results
+
+    @asynccontextmanager
+    async def fan_out(
+        self,
+        node_id: str,
+        execution_id: ExecutionId,
+        *,
+        count: int | None = None,
+        context: Any = None,
+        timeout_s: float | None = None,
+    ) -> AsyncIterator[FanOut]:
+        """Opens the join. Hand out the work in the block; leaving it waits for the result.
+
+        If the block raises, the join is cancelled.
+        """
+        if node_id not in self._known_nodes:
+            self._known_nodes = {node.id for node in await self.nodes()}
+        if node_id not in self._known_nodes:
+            raise NotFound(f"there is no merge node {node_id!r}")
+        fan_out = FanOut()
+        async with self._open[1].watch(node_id, str(execution_id)) as result:
+            await self.open(node_id, execution_id, count=count, context=context)
+            try:
+                yield fan_out
+            except Exception:
+                await self.cancel(node_id, execution_id)
+                raise
+            # A retry's join may have ended long ago. Only Redis or a server can say so.
+            with suppress(Misconfigured, Unavailable):
+                found = None if result.done() else await self.execution(node_id, execution_id)
+                if isinstance(found, Ended) and found.result and not result.done():
+                    result.set_result(found.result)
+            fan_out.result = await asyncio.wait_for(result, timeout_s)
+
+    async def execution(self, node_id: str, execution_id: ExecutionId) -> Waiting | Ended | None:
+        """The join as it stands. On Kafka this needs `redis`, and so does `result`."""
+        return await self._backend.execution(node_id, str(execution_id))
+
+    async def result(
+        self, node_id: str, execution_id: ExecutionId, *, timeout_s: float | None = None
+    ) -> Result:
+        """Waits for a join to end, if it has not. Raises `TimeoutError` after `timeout_s`."""
+        found = None
+        async with asyncio.timeout(timeout_s):
+            while not isinstance(found, Ended):
+                try:
+                    found = await self._backend.execution(node_id, str(execution_id), wait_s=30)
+                except Unavailable:
+                    await asyncio.sleep(0.5)
+        if found.result is None:
+            raise NotFound(
+                f"the join has ended ({found.outcome}), but its result is no longer kept"
+            )
+        return found.result
+
+    async def results(
+        self, node_id: str | None = None, *, from_start: bool = False
+    ) -> AsyncGenerator[Result, None]:
+        """Each committed result once, from now on or from the oldest that is kept."""
+        cursor = await self._backend.cursor("results", from_start=from_start)
+        async with aclosing(follow(self._backend, "results", cursor)) as batches:
+            async for batch in batches:
+                for result in (RESULT.decode(record.value or b"") for record in batch):
+                    if node_id in (None, result.merge_node_id):
+                        yield result
+
+    # The accumulator
+
+    async def command(self, command: Command) -> Reply:
+        """Raises `CommandFailed` unless the reply is ok."""
+        reply = await self._backend.command(dumps(command))
+        if not reply.ok:
+            raise CommandFailed(reply)
+        return reply
+
+    @asynccontextmanager
+    async def merge(
+        self,
+        database_id: str,
+        key: str,
+        operation: Operation,
+        *,
+        min: Amount | None = None,
+        execution_id: ExecutionId | None = None,
+        idle_seconds: float | None = None,
+    ) -> AsyncIterator[Merge]:
+        """Stops the merge when the block ends, or aborts it if the block raises or is cancelled."""
+        options: dict[str, Any] = {
+            "min": min,
+            "execution_id": execution_id,
+            "idle_seconds": idle_seconds,
+        }
+        merge = Merge(self, await self.start(database_id, key, operation, **options))
+        try:
+            yield merge
+        except BaseException as error:
+            try:
+                await self.abort(merge.id)
+            except FaninError as failure:
+                error.add_note(
+                    f"merge {merge.id} could not be aborted, and may be applied: {failure}"
+                )
+            raise
+        merge.value = await self.stop(merge.id)
+
+    async def start(
+        self,
+        database_id: str,
+        key: str,
+        operation: Operation,
+        *,
+        min: Amount | None = None,
+        execution_id: ExecutionId | None = None,
+        idle_seconds: float | None = None,
+        merge_id: str | None = None,
+        command_id: str | None = None,
+    ) -> str:
+        """Returns the merge's id."""
+        merge_id = merge_id or new_merge_id(command_id, database_id, key)
+        fields = command_id, merge_id, database_id, key, operation, execution_id, idle_seconds
+        await self.command(Command("start", *fields, _minimum(min)))
+        return merge_id
+
+    async def add(self, merge_id: str, value: Any, *, command_id: str | None = None) -> None:
+        await self.command(Command("merge", command_id, merge_id, value=Raw(dumps(value))))
+
+    async def stop(self, merge_id: str, *, command_id: str | None = None) -> Any:
+        """Returns the new value. As everywhere here, fractions are `Decimal`s."""
+        return (await self.command(Command("stop", command_id, merge_id))).decoded()
+
+    async def abort(self, merge_id: str, *, command_id: str | None = None) -> None:
+        await self.command(Command("abort", command_id, merge_id))
+
+    async def apply(
+        self,
+        database_id: str,
+        key: str,
+        operation: Operation,
+        values: Iterable[Any],
+        *,
+        min: Amount | None = None,
+        command_id: str | None = None,
+    ) -> Any:
+        """A whole merge in one command. Returns the new value."""
+        command = Command("apply", command_id, None, database_id, key, operation, min=_minimum(min))
+        command.values = [Raw(dumps(value)) for value in values]
+        return (await self.command(command)).decoded()
+
+    async def get(self, database_id: str, key: str, default: Any = None) -> Any:
+        reply = await self.command(Command("get", database_id=database_id, key=key))
+        return reply.decoded() if reply.found else default
+
+    async def set(
+        self, database_id: str, key: str, value: Any, *, command_id: str | None = None
+    ) -> None:
+        await self.command(
+            Command("set", command_id, None, database_id, key, value=Raw(dumps(value)))
+        )
+
+    async def delete(self, database_id: str, key: str, *, command_id: str | None = None) -> bool:
+        """Whether there was such a key."""
+        return bool(
+            (await self.command(Command("delete", command_id, None, database_id, key))).found
+        )
+
+    async def end(self, execution_id: ExecutionId, *, command_id: str | None = None) -> None:
+        """Returns once all the flow's open merges have been applied."""
+        await self.command(Command("end", command_id, execution_id=execution_id))
+
+
+def _minimum(amount: Amount | None) -> Any:
+    return UNSET if amount is None else Raw(dumps(amount))

@@ -1,0 +1,37 @@
+"""Choosing the backend that the settings name."""
+
+from urllib.parse import urlsplit
+
+from ..backends.interface import Backend
+from ..backends.settings import Settings
+from ..schemas.errors import Misconfigured
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+async def connect(settings: Settings, url: str | None, token: str | None) -> Backend:
+    """Each is imported only when chosen, as their libraries are slow to load."""
+    if url:
+        from .remote import RemoteBackend
+
+        url = url if "://" in url else f"http://{url}"
+        return RemoteBackend(url, token or _local_token(settings, url))
+    if settings.kafka:
+        from ..backends.distributed import DistributedBackend
+
+        return await DistributedBackend.open(settings)
+    # Only when asked for: with a variable forgotten, events would otherwise go quietly into a folder.
+    if settings.data:
+        from ..backends.embedded.backend import EmbeddedBackend
+
+        return EmbeddedBackend(settings)
+    raise Misconfigured(
+        "say where fanin is: --kafka or FANIN_KAFKA, a server's --url or FANIN_URL, or --data for a folder"
+    )
+
+
+def _local_token(settings: Settings, url: str) -> str:
+    """The token that `fanin serve` made here, which is never sent to another machine."""
+    if urlsplit(url).hostname in _LOOPBACK and settings.token_file.is_file():
+        return settings.token_file.read_text("utf-8-sig").strip()
+    raise Misconfigured(f"{url} needs a token: set --token or FANIN_TOKEN")

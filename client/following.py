@@ -1,0 +1,79 @@
+"""Following results through outages, and waiting for particular ones."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+
+from ..backends.interface import Backend, Published, Stream
+from ..schemas.errors import Unavailable
+from ..schemas.events import salvage_ids
+from ..schemas.results import RESULT, Result
+
+log = logging.getLogger(__name__)
+
+RECONNECT_S = 0.5
+
+
+async def follow(
+    backend: Backend, stream: Stream, cursor: str
+) -> AsyncGenerator[list[Published], None]:
+    """Like the backend's own, but it goes on after an outage, with none lost or repeated."""
+    reported = False
+    while True:
+        try:
+            async with aclosing(backend.follow(stream, cursor)) as batches:
+                async for batch in batches:
+                    reported = False
+                    if batch:
+                        cursor = batch[-1].cursor
+                        yield batch
+        except Unavailable as error:
+            if not reported:
+                log.warning("%s; still trying", error)
+            reported = True
+            await asyncio.sleep(RECONNECT_S)
+
+
+class Watcher:
+    """One reader of the results for all of a client's fan-outs, which runs while any of them waits."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._waiting: dict[tuple[str | None, ...], set[asyncio.Future[Result]]] = {}
+        self._reading: asyncio.Task[None] | None = None
+        self._starting = asyncio.Lock()
+
+    @asynccontextmanager
+    async def watch(self, node_id: str, execution_id: str) -> AsyncIterator[asyncio.Future[Result]]:
+        """A future for the join's result, if that is published after this has been entered."""
+        result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        own = self._waiting.setdefault((node_id, execution_id), set())
+        own.add(result)
+        try:
+            async with self._starting:
+                if self._reading is None or self._reading.done():
+                    self._reading = asyncio.create_task(
+                        self._read(await self._backend.cursor("results"))
+                    )
+            yield result
+        finally:
+            own.remove(result)
+            if not own:
+                del self._waiting[node_id, execution_id]
+            if not self._waiting and (reading := self._reading):
+                self._reading = None
+                reading.cancel()
+                await asyncio.wait([reading])
+
+    async def _read(self, cursor: str) -> None:
+        try:
+            async with aclosing(follow(self._backend, "results", cursor)) as batches:
+                async for batch in batches:
+                    for text in (record.value or b"" for record in batch):
+                        for result in self._waiting.get(salvage_ids(text)[:2], ()):
+                            if not result.done():
+                                result.set_result(RESULT.decode(text))
+        except Exception as error:
+            for result in (r for own in self._waiting.values() for r in own if not r.done()):
+                result.set_exception(error)

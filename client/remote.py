@@ -1,0 +1,187 @@
+"""The backend that is another fanin's HTTP API."""
+
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+import msgspec
+from httpx_sse import EventSource
+
+from ..backends.interface import Published, Stream
+from ..schemas.commands import REPLY, Reply
+from ..schemas.errors import FaninError, Misconfigured, NotFound, Unavailable
+from ..schemas.jsontext import Number, dumps
+from ..schemas.nodes import Node, NodeChange
+from ..schemas.problems import Problem
+from ..schemas.records import RecordView, Rejection, RejectionPage
+from ..schemas.results import Ended, Waiting, WaitingPage
+from ..schemas.status import ShardStatus
+
+T = TypeVar("T")
+
+TIMEOUT_S = 60
+LONGEST_WAIT_S = 30
+
+_RECORD = msgspec.json.Decoder(RecordView)
+_EXECUTION: msgspec.json.Decoder[Waiting | Ended] = msgspec.json.Decoder(Waiting | Ended)
+
+
+def _segment(text: str) -> str:
+    # Dots too, or a client would resolve an id of ".." as a step up the path.
+    return quote(text, safe="").replace(".", "%2E")
+
+
+def _array(texts: Sequence[bytes]) -> bytes:
+    return b"[%b]" % b",".join(texts)
+
+
+def _decoded(response: httpx.Response, shape: type[T]) -> T:
+    return msgspec.json.Decoder(shape, float_hook=Number).decode(response.content)
+
+
+class RemoteBackend:
+    def __init__(self, url: str, token: str) -> None:
+        if not (token.isascii() and token.isprintable()):
+            raise Misconfigured("the token has a character that no header can carry")
+        try:
+            self._http = httpx.AsyncClient(
+                base_url=f"{url.rstrip('/')}/api",
+                headers={
+                    "Authorization": f"Bearer {token.strip()}",
+                    "Content-Type": "application/json",
+                },
+                timeout=TIMEOUT_S,
+            )
+        except httpx.InvalidURL as error:
+            raise Misconfigured(f"FANIN_URL: {error}") from None
+        self._address = self._http.base_url.netloc.decode()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def nodes(self) -> list[Node]:
+        return _decoded(await self._call("GET", "/merge-nodes"), list[Node])
+
+    async def apply(
+        self, nodes: Sequence[Node], *, move_pending: bool = False, dry_run: bool = False
+    ) -> list[NodeChange]:
+        query = {"applyToPending": move_pending, "dryRun": dry_run}
+        return _decoded(
+            await self._call("PUT", "/merge-nodes", dumps(nodes), **query), list[NodeChange]
+        )
+
+    async def delete_node(self, node_id: str) -> None:
+        await self._call("DELETE", f"/merge-nodes/{_segment(node_id)}")
+
+    async def send(self, events: Sequence[bytes]) -> None:
+        await self._call("POST", "/events", _array(events))
+
+    async def submit(self, commands: Sequence[bytes]) -> None:
+        await self._call("POST", "/commands", _array(commands))
+
+    async def command(self, text: bytes) -> Reply:
+        with self._reaching():
+            response = await self._http.post("/commands", content=text)
+        try:
+            return REPLY.decode(response.content)
+        except msgspec.DecodeError:
+            raise self._error(response) from None
+
+    async def waiting(
+        self, node_id: str, after: str | None = None, limit: int = 100
+    ) -> WaitingPage:
+        path = f"/merge-nodes/{_segment(node_id)}/executions"
+        return _decoded(await self._call("GET", path, cursor=after, limit=limit), WaitingPage)
+
+    async def execution(
+        self, node_id: str, execution_id: str, wait_s: float = 0
+    ) -> Waiting | Ended | None:
+        path = f"/merge-nodes/{_segment(node_id)}/executions/{_segment(execution_id)}"
+        while True:
+            turn_s = min(wait_s, LONGEST_WAIT_S)
+            try:
+                found = _EXECUTION.decode((await self._call("GET", path, wait=turn_s)).content)
+            except NotFound as missing:
+                if missing.field != "executionId":
+                    raise
+                found = None
+            if isinstance(found, Ended) or (wait_s := wait_s - turn_s) <= 0:
+                return found
+
+    async def rejected(self, execution_id: str) -> list[Rejection]:
+        path = f"/executions/{_segment(execution_id)}/rejected"
+        return _decoded(await self._call("GET", path), list[Rejection])
+
+    async def dead_letters(self, before: str | None = None, limit: int = 100) -> RejectionPage:
+        return _decoded(
+            await self._call("GET", "/dead-letters", cursor=before, limit=limit), RejectionPage
+        )
+
+    async def shard_of(self, execution_id: str) -> ShardStatus:
+        return _decoded(
+            await self._call("GET", f"/executions/{_segment(execution_id)}/shard"), ShardStatus
+        )
+
+    async def cursor(self, stream: Stream, *, from_start: bool = False) -> str:
+        query = {"stream": stream, "from": "start" if from_start else "now"}
+        with self._reaching():
+            async with self._http.stream("GET", "/results", params=query) as response:
+                await self._check(response)
+                return response.headers["Fanin-Cursor"]
+
+    async def follow(self, stream: Stream, cursor: str) -> AsyncGenerator[list[Published], None]:
+        """Raises `Unavailable` when the connection ends. A record's `at` does not come this way."""
+        with self._reaching():
+            query, resume = {"stream": stream}, {"Last-Event-ID": cursor}
+            async with self._http.stream(
+                "GET", "/results", params=query, headers=resume
+            ) as response:
+                await self._check(response)
+                yield []
+                async for event in EventSource(response).aiter_sse():
+                    if event.data:
+                        yield [_published(event.data.encode(), event.id, whole=stream == "all")]
+        raise Unavailable(f"fanin at {self._address} ended the stream")
+
+    async def _call(
+        self, method: str, path: str, body: bytes | None = None, **query: Any
+    ) -> httpx.Response:
+        given = {name: value for name, value in query.items() if value is not None}
+        with self._reaching():
+            response = await self._http.request(method, path, content=body, params=given)
+        await self._check(response)
+        return response
+
+    async def _check(self, response: httpx.Response) -> None:
+        if not response.is_success:
+            await response.aread()
+            raise self._error(response)
+
+    def _error(self, response: httpx.Response) -> FaninError:
+        try:
+            return _decoded(response, Problem).as_error()
+        except msgspec.DecodeError:
+            said = f"{self._address} answered {response.status_code}, and not as fanin does"
+            return Unavailable(said) if response.is_server_error else Misconfigured(said)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.HTTPError as error:
+            raise Unavailable(
+                f"fanin at {self._address}: {str(error) or type(error).__name__}"
+            ) from None
+
+
+def _published(data: bytes, cursor: str, *, whole: bool) -> Published:
+    if not whole:
+        return Published("", None, data, (), 0, cursor)
+    view = _RECORD.decode(data)
+    headers = [
+        (name, None if text is None else text.encode()) for name, text in view.headers.items()
+    ]
+    key = None if view.key is None else view.key.encode()
+    return Published(view.topic, key, bytes(view.value), headers, 0, cursor)

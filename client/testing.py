@@ -1,0 +1,116 @@
+"""A driver for your own tests: nodes and events in, a clock moved by hand, results out. No server."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from os import PathLike, fspath
+from typing import Any
+from weakref import finalize
+
+from ..backends.embedded.core import Core
+from ..backends.node_files import read_nodes
+from ..schemas.commands import REPLY, Command, Reply
+from ..schemas.events import Event, Status
+from ..schemas.jsontext import dumps
+from ..schemas.nodes import Node
+from ..schemas.records import Rejection
+from ..schemas.results import RESULT, Result
+from ..schemas.times import parse_time
+from ..schemas.topics import Topics
+from .messages import ExecutionId, as_node, branch_event
+
+NodeSource = Node | Mapping[str, Any] | str | PathLike[str]
+
+
+class Driver:
+    """Runs the very rules that the workers run. Each step returns the results that it caused."""
+
+    def __init__(self, *nodes: NodeSource, start: datetime | str = "2025-01-01T00:00:00Z") -> None:
+        """A node may also be given as the path of a YAML or JSON file of nodes."""
+        self._topics = Topics()
+        clock = self._clock = [parse_time(start, "start")]
+        self._core = Core(self._topics, None, lambda: clock[0])
+        finalize(self, self._core.close)
+        self._seen = 0
+        self.results: list[Result] = []
+        self.discarded: list[Rejection] = []
+        self.dead_letters: list[Rejection] = []
+        self.replies: list[Reply] = []
+        self.define(*nodes)
+
+    def define(self, *nodes: NodeSource, apply_to_pending: bool = False) -> list[Result]:
+        parsed = [
+            node
+            for given in nodes
+            for node in (
+                read_nodes(fspath(given)) if isinstance(given, str | PathLike) else [as_node(given)]
+            )
+        ]
+        self._core.define(parsed, move_pending=apply_to_pending)
+        return self._collect()
+
+    def send(self, *events: Event | Mapping[str, Any] | bytes) -> list[Result]:
+        self._core.take(self._topics.events, [(None, _text(event), ()) for event in events])
+        return self._collect()
+
+    def report(
+        self,
+        node_id: str,
+        execution_id: ExecutionId,
+        branch: str | int,
+        payload: Any = None,
+        *,
+        status: Status = "success",
+        count: int | None = None,
+    ) -> list[Result]:
+        return self.send(
+            branch_event(node_id, execution_id, branch, payload, status=status, count=count)
+        )
+
+    def produce(
+        self,
+        topic: str,
+        value: Any,
+        *,
+        key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> list[Result]:
+        """A record on one of your own topics."""
+        listed = [(name, text.encode()) for name, text in (headers or {}).items()]
+        self._core.take(topic, [(None if key is None else key.encode(), _text(value), listed)])
+        return self._collect()
+
+    def advance(self, by: float | timedelta) -> list[Result]:
+        """Move the clock on by so many seconds. A deadline that it lands on passes too."""
+        milliseconds = round(1000 * (by.total_seconds() if isinstance(by, timedelta) else by))
+        if milliseconds < 0:
+            raise ValueError("the clock cannot go back")
+        self._clock[0] += milliseconds
+        self.replies += (
+            REPLY.decode(reply.value or b"") for reply in self._core.advance(including_now=True)
+        )
+        return self._collect()
+
+    def command(self, command: Command | Mapping[str, Any]) -> Reply:
+        """An accumulator command's reply. `replies` also has those of merges that stop by themselves."""
+        replies = self._core.take(self._topics.commands, [(None, _text(command), ())])
+        self.replies += (REPLY.decode(reply.value or b"") for reply in replies)
+        return self.replies[-1]
+
+    def _collect(self) -> list[Result]:
+        rejections = {
+            self._topics.discarded: self.discarded,
+            self._topics.dead_letters: self.dead_letters,
+        }
+        topics, before = {*rejections, *self._core.catalog.result_topics()}, len(self.results)
+        while records := self._core.published(topics, after=self._seen):
+            self._seen = int(records[-1].cursor)
+            for record in records:
+                if record.topic in rejections:
+                    rejections[record.topic].append(record.rejection())
+                else:
+                    self.results.append(RESULT.decode(record.value or b""))
+        return self.results[before:]
+
+
+def _text(value: Any) -> bytes | None:
+    return value if value is None or isinstance(value, bytes) else dumps(value)

@@ -1,0 +1,75 @@
+"""Replies: published, and kept for a week where the command has a `commandId`."""
+
+from codecs import BOM_UTF8
+from contextlib import suppress
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from ...schemas.commands import CORRELATION_HEADER, Code, Command, Error, Reply
+from ...schemas.jsontext import dumps, json_or_text
+from ...schemas.limits import DAY_MS
+from ...schemas.topics import Topics
+from ..records import Headers, Output
+from ..state import mark, remembered
+from ..step import Step
+from .stored import Answer, answer_key, decode_answer, encode
+
+REMEMBER_MS = 7 * DAY_MS
+
+_ANY_SIZE = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+_by_value = msgspec.json.Decoder(
+    float_hook=lambda text: Raw(str(_ANY_SIZE.create_decimal(text).normalize(_ANY_SIZE)))
+)
+
+
+def reply_to(command: Command) -> Reply:
+    """A command's reply before anything has gone wrong. Its ids are text by now."""
+    ids: tuple[Any, ...] = command.command_id, command.merge_id, command.database_id, command.key
+    return Reply(command.op, True, False, *ids)
+
+
+def fail(reply: Reply, code: Code, message: str, command: bytes) -> Reply:
+    reply.ok, reply.error = False, Error(code, message)
+    reply.command = json_or_text(command.removeprefix(BOM_UTF8))
+    return reply
+
+
+def scope_key(command: Command) -> bytes:
+    """Where a commandId is kept: it counts within its merge, its key or its flow."""
+    scope = "merge" if command.merge_id is not None else "flow" if command.op == "end" else "key"
+    return answer_key(scope, command.home_key.decode(), str(command.command_id))
+
+
+def fingerprint(command: Command) -> bytes:
+    """The same for a repeat that a retrying client has written with other spacing or key order."""
+    text = dumps(command)
+    with suppress(ValueError, ArithmeticError):
+        text = msgspec.json.encode(_by_value.decode(text), order="sorted")
+    return blake2b(text, digest_size=8).digest()
+
+
+class Answers:
+    def __init__(self, step: Step, topics: Topics) -> None:
+        self._step = step
+        self._topic = topics.replies
+
+    def publish(self, key: bytes | None, reply: bytes, headers: Headers) -> None:
+        self._step.publish(Output(self._topic, key, reply, headers))
+
+    def recall(self, key: bytes, at: int) -> Answer | None:
+        body = remembered(self._step.get(key), at)
+        return decode_answer(body) if body else None
+
+    def keep(self, key: bytes, at: int, answer: Answer) -> None:
+        kept = self._step.changes[key] = mark(at + REMEMBER_MS, encode(answer))
+        self._step.size += len(kept)
+
+
+def correlation(headers: Headers) -> Headers:
+    return [(name, value[:256]) for name, value in headers if name == CORRELATION_HEADER and value][
+        -1:
+    ]

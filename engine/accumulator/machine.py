@@ -1,0 +1,213 @@
+"""What each command and each message between shards does.
+
+A merge lives at the home of its `mergeId`, so many merges on one hot key spread over all shards.
+When it stops, its fold travels to the home of the key, which applies it and replies.
+
+    start, merge --> merge's home --Settle--> value's home --> reply
+    end --EndFlow--> every shard --Settle--> values' homes --Progress--> the flow's home --> reply
+"""
+
+from collections.abc import Generator
+
+from msgspec import UNSET
+
+from ...schemas.commands import Command, Reply, parse_command
+from ...schemas.jsontext import dumps
+from ...schemas.topics import Topics
+from ..records import home
+from ..state import due_at
+from ..step import FULL_STEP_BYTES, Loads, Step
+from . import stored
+from .answers import Answers, fail, fingerprint, reply_to, scope_key
+from .folds import Refused
+from .merges import Merges
+from .stored import Answer, EndFlow, Merge, Message, Order, Progress, Recall, Settle, Tally, Ticket
+from .values import Values
+
+# An `end` that was sent just after a `start` may be appended just before it, on another partition.
+END_GRACE_MS = 200
+
+
+def keys_of_command(command: Command) -> list[bytes]:
+    keys = [] if command.command_id is None else [scope_key(command)]
+    if command.merge_id is not None:
+        keys.append(stored.merge_key(str(command.merge_id)))
+        if command.op == "start":
+            keys.append(stored.used_key(str(command.merge_id)))
+            if command.execution_id is not None:
+                keys.append(stored.flow_key(str(command.execution_id)))
+    elif command.op != "end":
+        keys.append(stored.value_key(command.name))
+    return keys
+
+
+def keys_of_message(message: Message) -> list[bytes]:
+    match message:
+        case Settle():
+            return [stored.value_key(_value_name(message.merge))]
+        case Recall():
+            return [stored.answer_key("stop", message.merge_id, message.command_id)]
+        case Progress():
+            return [stored.tally_key(message.ticket_id)]
+    return []
+
+
+class Machine:
+    def __init__(self, step: Step, topics: Topics) -> None:
+        self._step = step
+        self.answers = Answers(step, topics)
+        self.merges = Merges(step)
+        self._values = Values(step, topics)
+
+    def obey(self, command: Command, order: Order, source: str) -> Loads:
+        """`source` is unique to the record that brought the command."""
+        reply, answer = reply_to(command), None
+        try:
+            if command.command_id is not None:
+                answer = Answer(fingerprint(command), b"")
+                if first := self.answers.recall(scope_key(command), order.at):
+                    same, answer = first.fingerprint == answer.fingerprint, None
+                    if not same:
+                        raise Refused(
+                            "command_id_reused", "this commandId came before with other fields"
+                        )
+                    yield from self._repeat(command, order, first)
+                    return
+            if command.op == "stop":
+                yield from self._stop(command, order, answer)
+                return
+            if command.merge_id is not None:
+                yield from self._at_merge(command, order, reply)
+            elif command.op != "end":
+                self._values.obey(command, reply)
+            else:
+                reply.execution_id = str(command.execution_id)
+        except Refused as refused:
+            fail(reply, refused.code, refused.message, order.text)
+        text = dumps(reply)
+        if answer is not None:
+            answer.reply = text
+            self.answers.keep(scope_key(command), order.at, answer)
+        if reply.execution_id is None:
+            self.answers.publish(command.home_key, text, order.headers)
+        else:
+            yield from self._end(Tally(text, order.headers, reply.execution_id), order.at, source)
+
+    def receive(self, message: Message) -> Loads:
+        yield from self._step.need(keys_of_message(message))
+        match message:
+            case Settle():
+                yield from self._settle(message)
+            case Recall(order=order):
+                kept = self.answers.recall(keys_of_message(message)[0], order.at)
+                text = kept.reply if kept else _forgotten(order)
+                self.answers.publish(message.merge_id.encode(), text, order.headers)
+            case EndFlow() if self._step.in_order:
+                while not (yield from self.end_flow(message)):
+                    pass
+            case EndFlow():
+                # Due, and not done at once, so that it overtakes no value that is still on its way.
+                key = stored.end_key(message.ticket.id)
+                self._step.schedule(key, due_at(message.at), stored.encode(message))
+            case Progress():
+                self._count(message)
+
+    def stop_by_itself(
+        self, merge_id: str, merge: Merge, at: int, ticket: Ticket | None = None
+    ) -> Loads:
+        yield from self.merges.close(merge_id, merge, at)
+        yield from self._send_home(Settle(at, merge_id, merge, ticket=ticket), _value_name(merge))
+
+    def end_flow(self, end: EndFlow) -> Generator[list[bytes], None, bool]:
+        """Stop some more of the flow's merges. True once this shard has none left."""
+        found = yield from self.merges.of_flow(end.execution_id, end.place)
+        for place, merge_id in found.items():
+            yield from self._step.need([stored.merge_key(merge_id)])
+            end.place = place + 1
+            if (merge := self.merges.require(merge_id)).started_at <= end.at:
+                end.stopped += 1
+                yield from self.stop_by_itself(merge_id, merge, end.at, end.ticket)
+            if self._step.size > FULL_STEP_BYTES:
+                break
+        if not found:
+            yield from self._send(Progress(end.ticket.id, 1, end.stopped), end.ticket.shard)
+        return not found
+
+    def _at_merge(self, command: Command, order: Order, reply: Reply) -> Loads:
+        merge_id = str(command.merge_id)
+        if command.op == "start":
+            self.merges.start(merge_id, command, order)
+            return
+        merge = self.merges.require(merge_id)
+        reply.database_id, reply.key = merge.database_id, merge.key
+        if command.value is UNSET:
+            yield from self.merges.close(merge_id, merge, order.at)
+        else:
+            self.merges.touch(merge_id, merge, order.at)
+            merge.fold.add(bytes(command.value))
+
+    def _stop(self, command: Command, order: Order, answer: Answer | None) -> Loads:
+        merge_id, command_id = str(command.merge_id), reply_to(command).command_id
+        merge = self.merges.require(merge_id)
+        yield from self.merges.close(merge_id, merge, order.at)
+        if answer is not None:
+            answer.value_name = _value_name(merge)
+            self.answers.keep(scope_key(command), order.at, answer)
+        yield from self._send_home(
+            Settle(order.at, merge_id, merge, order, command_id), _value_name(merge)
+        )
+
+    def _repeat(self, command: Command, order: Order, first: Answer) -> Loads:
+        if first.value_name is None:
+            self.answers.publish(command.home_key, first.reply, order.headers)
+        else:
+            recall = Recall(order, str(command.merge_id), str(command.command_id))
+            yield from self._send_home(recall, first.value_name)
+
+    def _settle(self, settle: Settle) -> Loads:
+        text = dumps(self._values.settle(settle))
+        if settle.command_id is not None:
+            key = stored.answer_key("stop", settle.merge_id, settle.command_id)
+            self.answers.keep(key, settle.at, Answer(b"", text))
+        self.answers.publish(
+            settle.merge_id.encode(), text, settle.order.headers if settle.order else ()
+        )
+        if settle.ticket is not None:
+            yield from self._send(Progress(settle.ticket.id, 0, -1), settle.ticket.shard)
+
+    def _end(self, tally: Tally, at: int, source: str) -> Loads:
+        step = self._step
+        step.changes[stored.tally_key(source)] = stored.encode(tally)
+        for shard in range(step.shards):
+            end = EndFlow(at + END_GRACE_MS, tally.execution_id, Ticket(source, step.shard))
+            yield from self._send(end, shard)
+
+    def _count(self, progress: Progress) -> None:
+        step, key = self._step, stored.tally_key(progress.ticket_id)
+        tally = stored.decode_tally(step.get(key) or b"")
+        tally.shards += progress.shards
+        tally.unsettled += progress.unsettled
+        if tally.shards < step.shards or tally.unsettled:
+            step.changes[key] = stored.encode(tally)
+        else:
+            step.changes[key] = None
+            self.answers.publish(tally.execution_id.encode(), tally.reply, tally.headers)
+
+    def _send_home(self, message: Message, name: str) -> Loads:
+        return self._send(message, home(name.encode(), self._step.shards))
+
+    def _send(self, message: Message, shard: int) -> Loads:
+        if self._step.in_order:
+            yield from self.receive(message)
+        else:
+            # Also to this very shard: its next batch then loads all their values in one round trip.
+            self._step.forward(shard, stored.encode(message))
+
+
+def _value_name(merge: Merge) -> str:
+    return f"{merge.database_id}/{merge.key}"
+
+
+def _forgotten(order: Order) -> bytes:
+    reply = reply_to(parse_command(order.text))
+    return dumps(fail(reply, "merge_not_found", "merge operator not found", order.text))

@@ -1,0 +1,116 @@
+"""The accumulator as the loop sees it: route a batch, ask for its state, and run the machine."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ...schemas.commands import Command, parse_command, refusal
+from ...schemas.errors import Invalid
+from ...schemas.jsontext import dumps
+from ...schemas.topics import Topics
+from ..records import Output, Record, home
+from ..state import time_of
+from ..step import FULL_STEP_BYTES, DueEntry, Loads, Step
+from . import stored
+from .answers import correlation
+from .machine import Machine, keys_of_command, keys_of_message
+from .stored import Message, Order
+
+
+class _AtHome(NamedTuple):
+    command: Command
+    order: Order
+
+
+class _Elsewhere(NamedTuple):
+    shard: int
+    order: Order
+
+
+class AccumulatorRules:
+    def __init__(self, topics: Topics) -> None:
+        self._topics = topics
+
+    def take(self, step: Step, records: Sequence[Record]) -> Loads:
+        machine = Machine(step, self._topics)
+        routed = [self._route(step, record) for record in records]
+        needs = [_keys(item) for item in routed]
+        wanted = list({key: None for keys in needs for key in keys})
+        if wanted:
+            yield wanted
+        complete = len(step.loaded) == len(wanted)
+        for record, item, keys in zip(records, routed, needs, strict=True):
+            if step.taken and (step.size > FULL_STEP_BYTES or not (complete or step.has(keys))):
+                break
+            if not complete:
+                yield from step.need(keys)
+            if isinstance(item, _AtHome):
+                yield from machine.obey(*item, record.source if item.command.op == "end" else "")
+            elif isinstance(item, _Elsewhere):
+                step.forward(item.shard, stored.encode(item.order))
+            elif isinstance(item, Output):
+                step.publish(item)
+            else:
+                yield from machine.receive(item)
+            step.taken += 1
+        machine.merges.write_back()
+
+    def expire(self, step: Step, due: Sequence[DueEntry]) -> Loads:
+        machine = Machine(step, self._topics)
+        yield [key for _, key in due]
+
+        def started(entry: DueEntry) -> tuple[int, int]:
+            merge = machine.merges.find(stored.name_in(entry[1])) if _is_merge(entry[1]) else None
+            return (merge.started_at, merge.offset) if merge else (time_of(entry[0]), 0)
+
+        # Merges that fall due together stop in the order in which they started.
+        for moment, key in sorted((entry for entry in due if entry[1] in step.loaded), key=started):
+            if step.size > FULL_STEP_BYTES:
+                break
+            if not _is_merge(key):
+                end = stored.decode_end(step.get(key) or b"")
+                if (yield from machine.end_flow(end)):
+                    step.changes[key] = None
+                else:
+                    step.schedule(key, moment, stored.encode(end))
+            elif merge := machine.merges.find(merge_id := stored.name_in(key)):
+                yield from machine.stop_by_itself(merge_id, merge, time_of(moment))
+            step.taken += 1
+        machine.merges.write_back()
+
+    def revisit(self, step: Step, keys: Sequence[bytes]) -> Loads:
+        raise AssertionError("no change of nodes concerns the accumulator")
+
+    def revisits(self) -> dict[bytes, int]:
+        return {}
+
+    def sources(self, index: bytes) -> Iterable[str]:
+        return [self._topics.commands]
+
+    def _route(self, step: Step, record: Record) -> _AtHome | _Elsewhere | Output | Message:
+        if record.topic != self._topics.commands:
+            message = stored.decode_message.decode(record.value or b"")
+            return (
+                _AtHome(parse_command(message.text), message)
+                if isinstance(message, Order)
+                else message
+            )
+        headers = record.headers and correlation(record.headers)
+        order = Order(record.at, record.offset, record.value or b"", headers)
+        try:
+            command = parse_command(order.text)
+        except Invalid as problem:
+            reply = refusal(order.text, problem)
+            key = reply.merge_id.encode() if reply.merge_id else None
+            return Output(self._topics.replies, key, dumps(reply), headers)
+        shard = home(command.home_key, step.shards)
+        return _AtHome(command, order) if shard == step.shard else _Elsewhere(shard, order)
+
+
+def _keys(item: _AtHome | _Elsewhere | Output | Message) -> list[bytes]:
+    if isinstance(item, _AtHome):
+        return keys_of_command(item.command)
+    return [] if isinstance(item, _Elsewhere | Output) else keys_of_message(item)
+
+
+def _is_merge(key: bytes) -> bool:
+    return key.startswith(b"M")

@@ -1,0 +1,165 @@
+"""What the accumulator stores, and what its shards send each other.
+
+| key                     | holds                                                               |
+|-------------------------|---------------------------------------------------------------------|
+| `V` NUL database/key    | a value; never due, but indexed so that it can be listed            |
+| `M` NUL mergeId         | an open `Merge`; due when it has been idle too long                 |
+| `f` digest              | the `Flow` of an execution, and after it a number: one of its merges|
+| `E` NUL ticket          | an `EndFlow` that waits until all before it has been seen           |
+| `t` ticket              | the `Tally` of an `end` that has not been answered                  |
+| `m` digest              | a mergeId that has been used, or a commandId's `Answer`             |
+
+Field order is the stored format, and each tag is its kind and version.
+"""
+
+from msgspec import Struct, msgpack
+
+from ..records import Headers
+from ..state import DUE_BYTES, mark_key
+from .folds import Fold
+
+VALUES_INDEX = b"V"
+
+
+class _Stored(Struct, array_like=True, tag_field="format"):
+    pass
+
+
+class Merge(_Stored, tag=1):
+    database_id: str
+    key: str
+    fold: Fold
+    idle_ms: int
+    started_at: int
+    # Breaks ties between merges that started in one millisecond.
+    offset: int
+    touched_at: int
+    execution_id: str | None = None
+    place_in_flow: int = 0
+
+
+class Flow(_Stored, tag=1):
+    """The open merges of one execution on one shard are among the places from `first` to `next`."""
+
+    first: int = 0
+    next: int = 0
+    open: int = 0
+
+
+class Answer(_Stored, tag=1):
+    """What a commandId got. For a `stop`, `value_name` says that the value's home keeps the reply."""
+
+    fingerprint: bytes
+    reply: bytes
+    value_name: str | None = None
+
+
+class Order(_Stored, tag=1, gc=False):
+    """A command as it came, on its way to its home."""
+
+    at: int
+    offset: int
+    text: bytes
+    headers: Headers
+
+
+class Ticket(Struct, array_like=True):
+    """Names an `end`, and the shard that will answer it."""
+
+    id: str
+    shard: int
+
+
+class Settle(_Stored, tag=2):
+    """A merge that has stopped, on its way to its value's home. No order if it stopped by itself."""
+
+    at: int
+    merge_id: str
+    merge: Merge
+    order: Order | None = None
+    command_id: str | None = None
+    ticket: Ticket | None = None
+
+
+class Recall(_Stored, tag=3):
+    """A repeated `stop`, on its way to where its reply is kept."""
+
+    order: Order
+    merge_id: str
+    command_id: str
+
+
+class EndFlow(_Stored, tag=4):
+    at: int
+    execution_id: str
+    ticket: Ticket
+    stopped: int = 0
+    # How far along the flow's places it has got.
+    place: int = 0
+
+
+class Progress(_Stored, tag=5):
+    """Towards an `end`: a shard has stopped so many merges, or one of them has been applied."""
+
+    ticket_id: str
+    shards: int
+    unsettled: int
+
+
+class Tally(_Stored, tag=1):
+    reply: bytes
+    headers: Headers
+    execution_id: str
+    shards: int = 0
+    unsettled: int = 0
+
+
+Message = Order | Settle | Recall | EndFlow | Progress
+
+encode = msgpack.Encoder().encode
+decode_message: msgpack.Decoder[Message] = msgpack.Decoder(Message)
+decode_flow = msgpack.Decoder(Flow).decode
+decode_answer = msgpack.Decoder(Answer).decode
+decode_tally = msgpack.Decoder(Tally).decode
+_decode_merge = msgpack.Decoder(Merge).decode
+_decode_end = msgpack.Decoder(EndFlow).decode
+
+
+def decode_merge(value: bytes) -> Merge:
+    return _decode_merge(value[DUE_BYTES:])
+
+
+def decode_end(value: bytes) -> EndFlow:
+    return _decode_end(value[DUE_BYTES:])
+
+
+def value_key(name: str) -> bytes:
+    return b"V\0" + name.encode()
+
+
+def merge_key(merge_id: str) -> bytes:
+    return b"M\0" + merge_id.encode()
+
+
+def end_key(ticket_id: str) -> bytes:
+    return b"E\0" + ticket_id.encode()
+
+
+def name_in(key: bytes) -> str:
+    return key[2:].decode()
+
+
+def tally_key(ticket_id: str) -> bytes:
+    return b"t" + ticket_id.encode()
+
+
+def flow_key(execution_id: str, place: int | str = "") -> bytes:
+    return b"f" + mark_key(execution_id.encode())[1:] + str(place).encode()
+
+
+def used_key(merge_id: str) -> bytes:
+    return mark_key(merge_key(merge_id))
+
+
+def answer_key(scope: str, name: str, command_id: str) -> bytes:
+    return mark_key(encode((scope, name, command_id)))

@@ -1,0 +1,224 @@
+"""The accumulator's commands and replies."""
+
+import secrets
+from decimal import Decimal
+from hashlib import sha256
+from typing import Annotated, Any, Literal, get_args
+
+import msgspec
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
+
+from .errors import FaninError, Invalid, TooLarge
+from .fields import identifier, listed, word
+from .jsontext import decode_value, json_or_text, parse
+from .limits import MAX_EVENT_BYTES, MAX_KEY_BYTES, MAX_TIMEOUT_SECONDS
+
+Op = Literal["start", "merge", "stop", "abort", "apply", "get", "set", "delete", "end"]
+Operation = Literal["increment", "decrement", "json", "merge_patch"]
+Code = Literal[
+    "empty_merge_id",
+    "merge_not_found",
+    "merge_id_used",
+    "command_id_reused",
+    "below_min",
+    "wrong_type",
+    "too_large",
+    "invalid_command",
+]
+
+OPS: dict[str, Op] = {name: name for name in get_args(Op)}
+OPERATIONS: dict[str, Operation] = {name: name for name in get_args(Operation)}
+DEFAULT_IDLE_SECONDS = 3600
+# A command's header of this name comes back on its reply.
+CORRELATION_HEADER = "fanin.correlation"
+
+Id = str | int
+
+
+class Command(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """Which fields it needs depends on its `op`."""
+
+    op: Annotated[str, listed(OPS)]
+    command_id: Id | None = None
+    merge_id: Id | None = None
+    database_id: Id | None = None
+    key: Id | None = None
+    operation_type: Annotated[str, listed(OPERATIONS)] | None = None
+    execution_id: Id | None = None
+    idle_seconds: Annotated[float, Meta(gt=0, le=MAX_TIMEOUT_SECONDS)] | None = None
+    min: Annotated[Raw, Meta(extra_json_schema={"type": ["number", "null"]})] | UnsetType = UNSET
+    value: Raw | UnsetType = UNSET
+    values: list[Raw] | None = None
+
+    @property
+    def name(self) -> str:
+        """The stored value's name, which is its key on the values topic."""
+        return f"{self.database_id}/{self.key}"
+
+    @property
+    def home_key(self) -> bytes:
+        """The record key that takes it to its home."""
+        if self.merge_id is not None:
+            return str(self.merge_id).encode()
+        return (str(self.execution_id) if self.op == "end" else self.name).encode()
+
+
+class Error(Struct):
+    code: Code
+    message: str
+
+
+class Reply(Struct, rename="camel", omit_defaults=True, gc=False):
+    """`op` is null for a command too broken to tell. `pending` is what a failed merge had gathered."""
+
+    op: str | None
+    ok: bool
+    auto: bool = False
+    command_id: str | None = None
+    merge_id: str | None = None
+    database_id: str | None = None
+    key: str | None = None
+    execution_id: str | None = None
+    found: bool | None = None
+    value: Raw | UnsetType = UNSET
+    error: Error | None = None
+    pending: Raw | UnsetType = UNSET
+    command: Raw | UnsetType = UNSET
+
+    def decoded(self) -> Any:
+        """The value, with fractions as `Decimal`s; None if there is none."""
+        return None if self.value is UNSET else decode_value(self.value)
+
+
+class StoredValue(Struct, rename="camel"):
+    database_id: str
+    key: str
+    value: Raw
+
+
+class ValuePage(Struct):
+    items: list[StoredValue]
+    next: str | None
+
+
+class CommandFailed(FaninError):
+    def __init__(self, reply: Reply) -> None:
+        error = reply.error or Error("invalid_command", "")
+        super().__init__(f"{error.code}: {error.message}")
+        self.code = error.code
+        self.reply = reply
+
+
+class EmptyMergeId(Invalid):
+    def __init__(self) -> None:
+        super().__init__("merge id cannot be empty")
+        self.field = "mergeId"
+
+
+_KEY = {"database_id", "key"}
+# For each op, the fields that it requires and those that it allows besides `commandId`.
+FIELDS: dict[str, tuple[set[str], set[str]]] = {
+    "start": ({"merge_id", *_KEY, "operation_type"}, {"execution_id", "idle_seconds", "min"}),
+    "merge": ({"merge_id", "value"}, set()),
+    "stop": ({"merge_id"}, set()),
+    "abort": ({"merge_id"}, set()),
+    "apply": ({*_KEY, "operation_type", "values"}, {"min"}),
+    "get": (_KEY, set()),
+    "set": ({*_KEY, "value"}, set()),
+    "delete": (_KEY, set()),
+    "end": ({"execution_id"}, set()),
+}
+_WIRE_NAMES = dict(zip(Command.__struct_fields__, Command.__struct_encode_fields__, strict=True))
+_FORBIDDEN = {
+    op: [name for name in _WIRE_NAMES if name not in {*required, *allowed, "op", "command_id"}]
+    for op, (required, allowed) in FIELDS.items()
+}
+_COMMAND = msgspec.json.Decoder(Command)
+REPLY = msgspec.json.Decoder(Reply)
+
+
+def is_number(text: bytes) -> bool:
+    return text[0] in b"-0123456789"
+
+
+def parse_command(text: bytes) -> Command:
+    """A valid command, with its ids as text and its words in lower case."""
+    command = parse(text, _COMMAND)
+    op = command.op = word(command.op, OPS, "op")
+    if command.min is not UNSET and bytes(command.min) == b"null":
+        command.min = UNSET
+    for name in _FORBIDDEN[op]:
+        if (given := getattr(command, name)) is not None and given is not UNSET:
+            raise Invalid(f"{op} does not take it", _WIRE_NAMES[name])
+    if command.merge_id == "":
+        raise EmptyMergeId
+    for name in FIELDS[op][0]:
+        if (given := getattr(command, name)) is None or given is UNSET:
+            missing = [
+                n
+                for n in _WIRE_NAMES
+                if n in FIELDS[op][0] and getattr(command, n) in (None, UNSET)
+            ]
+            raise Invalid(f"is required for {op}", _WIRE_NAMES[missing[0]])
+    if command.merge_id is not None:
+        command.merge_id = identifier(command.merge_id, "mergeId")
+    if command.command_id is not None:
+        command.command_id = identifier(command.command_id, "commandId")
+    if op != "merge":
+        _check_the_rest(command)
+    return command
+
+
+def _check_the_rest(command: Command) -> None:
+    if command.execution_id is not None:
+        command.execution_id = identifier(command.execution_id, "executionId")
+    if command.database_id is not None and command.key is not None:
+        command.database_id = identifier(command.database_id, "databaseId")
+        command.key = identifier(command.key, "key", MAX_KEY_BYTES)
+        if "/" in command.database_id:
+            raise Invalid("cannot contain /, which separates it from the key", "databaseId")
+    if command.operation_type is not None:
+        command.operation_type = word(command.operation_type, OPERATIONS, "operationType")
+    if command.min is not UNSET:
+        if command.operation_type not in ("increment", "decrement"):
+            raise Invalid("is only for increment and decrement", "min")
+        if not is_number(bytes(command.min)):
+            raise Invalid("must be a number", "min")
+
+
+class _Names(Struct, rename="camel"):
+    op: Any = None
+    command_id: Any = None
+    merge_id: Any = None
+    database_id: Any = None
+    key: Any = None
+
+
+_NAMES = msgspec.json.Decoder(_Names, float_hook=Decimal)
+
+
+def refusal(text: bytes, problem: Invalid) -> Reply:
+    """The reply to a command that is not valid, naming as much of it as can be read."""
+    try:
+        found = msgspec.structs.astuple(_NAMES.decode(text))
+    except (ValueError, ArithmeticError, RecursionError):
+        found = (None,) * 5
+    op, command_id, merge_id, database_id, key = (
+        str(name) if type(name) in (str, int) and len(str(name)) <= MAX_KEY_BYTES else None
+        for name in found
+    )
+    codes: dict[type, Code] = {EmptyMergeId: "empty_merge_id", TooLarge: "too_large"}
+    error = Error(codes.get(type(problem), "invalid_command"), str(problem))
+    shown = json_or_text(text if len(text) <= MAX_EVENT_BYTES else text[:1024] + b"...")
+    reply = Reply(
+        op and OPS.get(op.lower(), op), False, False, command_id, merge_id, database_id, key
+    )
+    reply.error, reply.command = error, shown
+    return reply
+
+
+def new_merge_id(command_id: str | None, database_id: object, key: object) -> str:
+    if command_id is None:
+        return secrets.token_hex(12)
+    # A retry has to come to the same merge, for its commandId counts only there.
+    return sha256(repr([command_id, str(database_id), str(key)]).encode()).hexdigest()[:24]

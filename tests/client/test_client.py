@@ -1,0 +1,134 @@
+"""The client is the same over HTTP and over Kafka."""
+
+import asyncio
+from contextlib import aclosing, closing
+from decimal import Decimal
+
+import pytest
+
+from fanin.client import BlockingClient, Client, CommandFailed, Input, Invalid, Node, NotFound
+from tests.support import node
+
+
+@pytest.fixture
+def options(site):
+    if site.deployment is None:
+        return {"url": site.server.url, "token": "a-token"}
+    env = site.deployment.env
+    return {"kafka": env["FANIN_KAFKA"], "redis": env["FANIN_REDIS"], "prefix": env["FANIN_PREFIX"]}
+
+
+@pytest.fixture
+async def client(options):
+    async with Client(**options) as client:
+        yield client
+
+
+async def test_a_branch_reports_success_skip_or_failure(client, name):
+    await client.define(Node(name, input_nodes=[Input(node_id=branch) for branch in "ABC"]))
+    async with client.branch(name, 17, "A") as branch:
+        branch.payload = {"amount": Decimal("19.90")}
+    async with client.branch(name, 17, "B") as branch:
+        branch.skip()
+    with pytest.raises(KeyError):
+        async with client.branch(name, 17, "C"):
+            raise KeyError("secret")
+    result = await client.result(name, 17, timeout_s=30)
+    assert [(b.status, bytes(b.payload)) for b in result.branches] == [
+        ("success", b'{"amount":19.90}'),
+        ("skipped", b"null"),
+        ("failure", b'{"error":"KeyError"}'),
+    ]
+
+
+async def test_fan_outs_await_their_own_results(client, name):
+    await client.define(node(name, ""))
+
+    async def square(execution, count):
+        async with client.fan_out(name, execution, count=count, timeout_s=30) as join:
+            for index in range(count):
+                await client.report(name, execution, index, index**2)
+        return list(join.result.payloads().values())
+
+    wanted = [[index**2 for index in range(count)] for count in range(6)]
+    assert await asyncio.gather(*(square(count, count) for count in range(6))) == wanted
+    assert await square(3, 3) == wanted[3]
+    with pytest.raises(ZeroDivisionError):
+        async with client.fan_out(name, "broken"):
+            raise ZeroDivisionError
+    assert (await client.result(name, "broken")).outcome == "cancelled"
+
+
+async def test_every_event_type_and_iterating_over_results(client, name):
+    await client.define(node(name))
+    await client.open(name, "released", context=[1])
+    await client.release(name, "released")
+    await client.cancel(name, "cancelled")
+    async with aclosing(client.results(name, from_start=True)) as results:
+        seen = [await anext(results) for _ in "12"]
+    assert {(r.execution_id, r.outcome, r.released) for r in seen} == {
+        ("released", "merged", True),
+        ("cancelled", "cancelled", False),
+    }
+
+
+async def test_errors(client, name):
+    with pytest.raises(Invalid, match="selectedBranches"):
+        await client.define(node(name, selectedBranches=["Z"]))
+    with pytest.raises(Invalid, match="executionId"):
+        await client.report(name, "", "A")
+    with pytest.raises(NotFound):
+        await client.result(name, "e")
+    await client.define(node(name))
+    with pytest.raises(TimeoutError):
+        await client.result(name, "e", timeout_s=0.1)
+    assert await client.execution(name, "e") is None
+    await client.delete_node(name)
+    assert name not in [found.id for found in await client.nodes()]
+
+
+async def test_a_merge_stops_on_exit_and_aborts_on_an_exception(client, name):
+    async with client.merge(name, "k", "increment") as merge:
+        await merge.add(0.1)
+        await merge.add(Decimal("0.2"))
+    assert merge.value == Decimal("0.3")
+    with pytest.raises(ZeroDivisionError):
+        async with client.merge(name, "k", "increment", execution_id=name) as merge:
+            await merge.add(5)
+            raise ZeroDivisionError
+    await client.add(await client.start(name, "k", "increment", execution_id=name), 1)
+    await client.end(name)
+    assert await client.get(name, "k") == Decimal("1.3")
+    with pytest.raises(CommandFailed) as failure:
+        await client.apply(name, "k", "decrement", [2], min=0)
+    assert failure.value.code == "below_min"
+    assert (await client.delete(name, "k"), await client.get(name, "k", "none")) == (True, "none")
+
+
+def test_the_blocking_client(options, name):
+    with BlockingClient(**options) as client:
+        client.define(node(name))
+        with client.fan_out(name, "e", timeout_s=30) as join:
+            client.report(name, "e", "A", 1)
+            with client.branch(name, "e", "B") as branch:
+                branch.payload = 2
+        assert join.result.payloads() == {"A": 1, "B": 2}
+        with closing(client.results(name, from_start=True)) as results:
+            assert next(results).execution_id == "e"
+        with client.merge(name, "k", "json") as merge:
+            merge.add({"a": 1})
+        with (
+            pytest.raises(KeyboardInterrupt),
+            client.merge(name, "k", "json", execution_id=name) as aborted,
+        ):
+            aborted.add({"b": 2})
+            raise KeyboardInterrupt
+        client.end(name)
+        assert merge.value == client.get(name, "k") == {"a": 1}
+
+
+def test_the_two_clients_have_the_same_methods():
+    def public(kind):
+        return {name for name in vars(kind) if not name.startswith("_")}
+
+    assert public(BlockingClient) == public(Client)

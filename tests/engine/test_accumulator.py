@@ -1,0 +1,238 @@
+import json
+from decimal import Decimal, localcontext
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec import Raw
+
+from fanin.engine.accumulator.rules import AccumulatorRules
+from fanin.engine.local import LocalRunner, MemoryStore
+from fanin.engine.state import END_OF_TIME_MS
+from fanin.schemas.jsontext import decode_value
+from fanin.schemas.limits import DAY_MS, MAX_VALUE_BYTES
+from tests.commands import add, apply, on_key, start, stop
+from tests.support import START_MS, TOPICS, record
+
+
+class Accumulator:
+    def __init__(self):
+        self.store = MemoryStore()
+        self.outputs = []
+        self._runner = LocalRunner(AccumulatorRules(TOPICS), self.store)
+
+    def obey(self, *commands, at=0):
+        return self._replies(
+            self._runner.take([record(c, at, n, TOPICS.commands) for n, c in enumerate(commands)])
+        )
+
+    def advance(self, to):
+        return self._replies(self._runner.advance(min(START_MS + to, END_OF_TIME_MS)))
+
+    def _replies(self, steps):
+        outputs = [output for step in steps for output in step.outputs]
+        self.outputs += outputs
+        return [decode_value(output.value) for output in outputs if output.topic == TOPICS.replies]
+
+
+def codes(replies):
+    return [reply.get("error", {}).get("code") for reply in replies]
+
+
+def merge_patch(target, patch):
+    """RFC 7396, as the RFC words it."""
+    if not isinstance(patch, dict):
+        return patch
+    target = dict(target) if isinstance(target, dict) else {}
+    for name, value in patch.items():
+        if value is None:
+            target.pop(name, None)
+        else:
+            target[name] = merge_patch(target.get(name), value)
+    return target
+
+
+ONE_AT_A_TIME = {
+    "increment": lambda stored, value: (stored or 0) + value,
+    "decrement": lambda stored, value: (stored or 0) - value,
+    "json": lambda stored, value: (stored or {}) | value,
+    "merge_patch": merge_patch,
+}
+numbers = st.integers(-(10**50), 10**50) | st.builds(
+    lambda digits, places: Decimal(f"{digits}e-{places}"),
+    st.integers(-(10**40), 10**40),
+    st.integers(0, 60),
+)
+leaves = st.none() | st.integers(0, 3) | st.lists(st.none() | st.just({"a": None}), max_size=2)
+objects = st.dictionaries(
+    st.sampled_from("ab"),
+    st.recursive(leaves, lambda inner: st.dictionaries(st.sampled_from("ab"), inner), max_leaves=5),
+)
+
+
+@pytest.mark.parametrize("operation", ONE_AT_A_TIME)
+@settings(max_examples=300)
+@given(data=st.data())
+def test_folding_equals_applying_one_at_a_time(operation, data):
+    values = numbers if operation.endswith("crement") else objects
+    wanted, listed = (
+        data.draw(st.none() | values),
+        data.draw(st.lists(values, min_size=1, max_size=6)),
+    )
+    accumulator = Accumulator()
+    if wanted is not None:
+        accumulator.obey(on_key("set", value=wanted), on_key("set", "whole", value=wanted))
+    accumulator.obey(start(operation=operation))
+    with localcontext(prec=200):
+        for value in listed:
+            accumulator.obey(add(value))
+            wanted = ONE_AT_A_TIME[operation](wanted, value)
+    assert [
+        reply["value"] for reply in accumulator.obey(stop(), apply(listed, operation, "whole"))
+    ] == [wanted] * 2
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (b"", "empty"),
+        (b"{", "not JSON"),
+        (b"[1]", "object"),
+        ({"op": "add"}, "op"),
+        ({"op": "stop"}, "mergeId"),
+        ({"op": "merge", "mergeId": "m"}, "value"),
+        (stop(key="k"), "key"),
+        (start(idle=1), "idle"),
+        (start(idleSeconds=0), "idleSeconds"),
+        (start(operation="multiply"), "operationType"),
+        (start(operation="json", min=0), "min"),
+        (start(min="0"), "min"),
+        (on_key("get") | {"databaseId": "a/b"}, "databaseId"),
+        (on_key("get", ""), "key"),
+        (apply(5), "values"),
+    ],
+    ids=str,
+)
+def test_an_invalid_command_gets_one_reply_with_its_cause(command, cause):
+    (reply,) = Accumulator().obey(command)
+    assert reply["error"]["code"] == "invalid_command"
+    assert cause in reply["error"]["message"]
+    assert reply["command"] == (
+        [1] if command == b"[1]" else command.decode() if isinstance(command, bytes) else command
+    )
+
+
+@pytest.mark.parametrize(
+    "number", ["1e60", "1e-61", "9" * 61, "1e999999999999999999999", "1e-999999999"]
+)
+def test_a_number_past_the_limit_is_refused_and_the_merge_goes_on(number):
+    accumulator = Accumulator()
+    accumulator.obey(start(), add(1))
+    steps = accumulator._runner.take([record(add(Raw(number)), topic=TOPICS.commands)])
+    assert b'"code":"too_large"' in next(steps).outputs[0].value
+    assert accumulator.obey(stop())[0]["value"] == 1
+
+
+def test_numbers_at_the_limit_are_exact():
+    largest = Raw("9" * 60 + "." + "9" * 60)
+    replies = Accumulator().obey(
+        apply([largest, Raw("0e999"), Raw("0." + "0" * 99)]), apply([Raw("1e-60")]), on_key("get")
+    )
+    assert codes(replies) == [None, "too_large", None]
+    assert replies[2]["value"] == Decimal(bytes(largest).decode())
+
+
+def test_what_a_merge_gathers_and_what_is_stored_are_limited():
+    big = "x" * (MAX_VALUE_BYTES // 2)
+    accumulator = Accumulator()
+    replies = accumulator.obey(
+        start(operation="merge_patch"), *(add({"a": {name: big}}) for name in "bbbc"), stop()
+    )
+    assert codes(replies) == [None] * 4 + ["too_large", None]
+    assert (
+        codes(accumulator.obey(apply([{"z": big}], "json"), on_key("set", value=big * 2)))
+        == ["too_large"] * 2
+    )
+    assert accumulator.obey(on_key("get"))[0]["value"] == {"a": {"b": big}}
+
+
+def test_values_keep_their_digits_and_every_write_is_on_the_values_topic():
+    accumulator = Accumulator()
+    accumulator.obey(
+        on_key("set", value=Raw('{"p": 1.10}')), apply([Raw('{"q":2E3}')], "json"), apply([])
+    )
+    accumulator.obey(on_key("delete"), on_key("delete"))
+    table = [
+        (output.key, output.value)
+        for output in accumulator.outputs
+        if output.topic == TOPICS.values
+    ]
+    assert table == [(b"db/k", b'{"p": 1.10}'), (b"db/k", b'{"p":1.10,"q":2E3}'), (b"db/k", None)]
+
+
+def test_below_min_ends_the_merge():
+    replies = Accumulator().obey(
+        start(operation="decrement", min=0), add(1), stop(), stop(), on_key("get")
+    )
+    assert codes(replies) == [None, None, "below_min", "merge_not_found", None]
+    assert (replies[2]["command"], replies[4]["found"]) == (stop(), False)
+
+
+def test_a_repeat_gets_the_first_reply_for_seven_days():
+    accumulator = Accumulator()
+    commands = [
+        start(commandId="1"),
+        add(2, commandId="2"),
+        add("x", commandId="3"),
+        stop(commandId="4"),
+    ]
+    first = accumulator.obey(*commands)
+    accumulator.obey(apply([10]))
+    reworded = [
+        json.dumps(dict(reversed(command.items())), indent=1).encode() for command in commands
+    ]
+    assert accumulator.obey(*reworded, at=7 * DAY_MS) == first
+    assert codes(accumulator.obey(add(3, commandId="2"), at=7 * DAY_MS)) == ["command_id_reused"]
+    assert accumulator.obey(*commands, at=7 * DAY_MS + 1)[-1]["value"] == 14
+
+
+def test_a_command_id_counts_within_its_merge_or_key():
+    commands = [apply([1], key=key, commandId="c") for key in "ab"] + [start("db/a", commandId="c")]
+    assert codes(Accumulator().obey(*commands)) == [None] * 3
+
+
+def test_a_merge_stops_by_itself_once_idle():
+    accumulator = Accumulator()
+    accumulator.obey(start(idleSeconds=10), add(1))
+    accumulator.obey(add(2), at=10_000)
+    assert accumulator.advance(19_999) == []
+    (reply,) = accumulator.advance(20_000)
+    assert reply == {
+        "op": "stop",
+        "ok": True,
+        "auto": True,
+        "mergeId": "m",
+        "databaseId": "db",
+        "key": "k",
+        "value": 3,
+    }
+
+
+def test_the_end_of_a_large_flow_stops_its_merges_in_order_and_leaves_nothing():
+    accumulator = Accumulator()
+    accumulator.obey(*(c for n in range(1200) for c in (start(n, executionId=7), add(1, n))))
+    accumulator.obey(*(stop(n) for n in range(1, 700)))
+    *stops, end = accumulator.obey({"op": "end", "executionId": "7"})
+    assert [reply["mergeId"] for reply in stops] == [str(n) for n in (0, *range(700, 1200))]
+    assert (stops[-1]["value"], end["op"]) == (1200, "end")
+    assert [key for key in accumulator.store.entries if not key.startswith(b"m")] == [b"V\0db/k"]
+
+
+def test_a_merge_of_many_numbers_stores_no_more_than_one_of_ten():
+    def stored_bytes(count):
+        accumulator = Accumulator()
+        accumulator.obey(start(), *[add(7)] * count)
+        return sum(map(len, accumulator.store.entries.values()))
+
+    # Only the digits of the total and of the count grow.
+    assert stored_bytes(100_000) <= stored_bytes(10) + 8
