@@ -46,7 +46,7 @@ class _Stores:
             await self._backend.close()
 
 
-async def serve(settings: Settings, host: str, port: int, listed_tokens: str | None) -> None:
+async def serve(settings: Settings, host: str, port: int, listed_tokens: str | None, *, demo: bool) -> None:
     if bool(settings.kafka) != bool(settings.redis):
         raise Misconfigured(
             "set both FANIN_KAFKA and FANIN_REDIS, or neither for the embedded store"
