@@ -31,6 +31,7 @@ _WAIT = {
         Annotated[float, Meta(ge=0)], 0, f"Seconds to wait for its end; {MAX_WAIT_S} at most."
     )
 }
+_TRACE = {"traceparent": "A W3C trace context, which goes along with each of the events."}
 _FOLLOWING = {
     "from": Parameter(Literal["now", "start"], "now", "Where to begin without a Last-Event-ID."),
     "stream": Parameter(
@@ -45,7 +46,7 @@ class Accepted(Struct):
     accepted: int
 
 
-@Route("POST", "/api/events", Role.WRITE, {202: Accepted}, body=Event | list[Event])
+@Route("POST", "/api/events", Role.WRITE, {202: Accepted}, body=Event | list[Event], headers=_TRACE)
 async def send_events(call: Call) -> Answer:
     """Send one event or an array. If any is invalid, none is taken. `release` needs the role admin."""
     body = await call.body()
@@ -53,7 +54,8 @@ async def send_events(call: Call) -> Answer:
     events = parse_each([body] if texts is None else texts, parse_event)
     if any(event.type == "release" for event, _ in events):
         call.role.require(Role.ADMIN)
-    await call.backend.send([text for _, text in events])
+    headers = [(name, value.encode("latin-1")) for name, value in call.request.headers.items()]
+    await call.backend.send([text for _, text in events], headers)
     return answer(Accepted(len(events)), 202)
 
 

@@ -88,6 +88,14 @@ async def delete_node(call: Call) -> Answer:
     return answer(None, 204)
 
 
+@Route("GET", NODE + "/versions/{version:str}", Role.READ, {200: Node}, (404,))
+async def get_node_version(call: Call) -> Answer:
+    """An earlier version of a node, such as the one that a waiting join keeps."""
+    return answer(
+        (await call.backend.catalog()).require_version(call.path("id"), call.path("version")).node
+    )
+
+
 @Route("GET", NODE + "/canvas", Role.READ, {200: CanvasNode}, (404,))
 async def get_canvas_node(call: Call) -> Answer:
     """The node as a canvas shows it."""

@@ -27,7 +27,7 @@ from ..engine.joins.stored import (
 )
 from ..engine.nodes.catalog import Catalog, Edit, Write
 from ..engine.nodes.changes import editable_fields, propose
-from ..engine.records import header, home
+from ..engine.records import Headers, header, home, trace_headers
 from ..engine.state import DUE_BYTES, NEVER, Changes, mark_key, remembered
 from ..engine.step import FULL_STEP_BYTES, DueEntry
 from ..schemas.commands import Command, Reply, StoredValue, ValuePage, parse_command, refusal
@@ -89,7 +89,7 @@ class LocalBackend(ABC):
         """False if another write came first."""
 
     @abstractmethod
-    async def _send(self, events: Sequence[tuple[Event, bytes]]) -> None: ...
+    async def _send(self, events: Sequence[tuple[Event, bytes]], headers: Headers) -> None: ...
 
     @abstractmethod
     async def _submit(self, commands: Sequence[tuple[Command, bytes]]) -> None: ...
@@ -191,8 +191,8 @@ class LocalBackend(ABC):
         if not await self._append(Write(secrets.token_hex(8), edits)):
             raise _LostRace("other changes of nodes keep coming first")
 
-    async def send(self, events: Sequence[bytes]) -> None:
-        await self._send(parse_each(events, parse_event))
+    async def send(self, events: Sequence[bytes], headers: Headers = ()) -> None:
+        await self._send(parse_each(events, parse_event), trace_headers(headers))
 
     async def submit(self, commands: Sequence[bytes]) -> None:
         await self._submit(parse_each(commands, parse_command))
@@ -209,10 +209,7 @@ class LocalBackend(ABC):
         await self._append(Write(secrets.token_hex(8), [], positions={node_id: position}))
 
     async def waiting_counts(self) -> dict[str, int]:
-        sizes: Counter[bytes] = Counter()
-        for own in await asyncio.gather(*(view.sizes() for view in await self._views("join"))):
-            sizes.update(own)
-        return {name: sizes[waiting_index(name)] for name in (await self.catalog()).current}
+        return await count_waiting(await self._views("join"), await self.catalog())
 
     async def waiting(
         self, node_id: str, after: str | None = None, limit: int = 100
@@ -320,6 +317,13 @@ def parse_each(texts: Sequence[bytes], parse: Callable[[bytes], T]) -> list[tupl
         except Invalid as problem:
             raise problem if len(texts) == 1 else problem.at(place) from None
     return parsed
+
+
+async def count_waiting(views: Sequence[StateView], catalog: Catalog) -> dict[str, int]:
+    sizes: Counter[bytes] = Counter()
+    for own in await asyncio.gather(*(view.sizes() for view in views)):
+        sizes.update(own)
+    return {name: sizes[waiting_index(name)] for name in catalog.current}
 
 
 async def load_all(view: StateView, keys: Sequence[bytes]) -> Changes:

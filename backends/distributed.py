@@ -119,11 +119,11 @@ class DistributedBackend(LocalBackend):
         await self._nodes.catch_up()
         return write.id in self._nodes.accepted
 
-    async def _send(self, events: Sequence[tuple[Event, bytes]]) -> None:
+    async def _send(self, events: Sequence[tuple[Event, bytes]], headers: Headers) -> None:
         await self._prepare("join")
         topic = self.topics.events
         await self._sender.send(
-            [Output(topic, str(e.execution_id).encode(), text) for e, text in events]
+            [Output(topic, str(e.execution_id).encode(), text, headers) for e, text in events]
         )
 
     async def _find_result(

@@ -12,6 +12,8 @@ from ..schemas.records import RecordView, Rejection, RejectionPage
 from ..schemas.results import Ended, Waiting, WaitingPage
 from ..schemas.status import ShardStatus
 
+__all__ = ["Backend", "Headers", "Published", "Stream"]
+
 # "all" is results, discards and dead letters.
 Stream = Literal["results", "all"]
 
@@ -45,8 +47,8 @@ class Backend(Protocol):
 
     async def delete_node(self, node_id: str) -> None: ...
 
-    async def send(self, events: Sequence[bytes]) -> None:
-        """Raises `Invalid`, and sends none, if any is not an event."""
+    async def send(self, events: Sequence[bytes], headers: Headers = ()) -> None:
+        """Raises `Invalid`, and sends none, if any is not an event. Only trace headers go along."""
 
     async def submit(self, commands: Sequence[bytes]) -> None:
         """Like `send`, for commands whose replies are not waited for."""

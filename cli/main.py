@@ -126,7 +126,11 @@ async def get(backend: "Backend", database: str, key: str) -> None:
 @option("host", "The address to listen on.", default="127.0.0.1", show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=8080, show_default=True)
 @option("tokens", "token:role,... with the roles read, write and admin.  [default: one is made]")
-@click.option("--demo", is_flag=True, help="Make nodes and traffic to look at, in a store that is thrown away.")
+@click.option(
+    "--demo",
+    is_flag=True,
+    help="Make nodes and traffic to look at, in a store that is thrown away.",
+)
 @with_settings(*SERVERS, "data", "owner_id")
 def serve(settings: Settings, host: str, port: int, tokens: str | None, demo: bool) -> None:
     """Serve the API and the console. With no Kafka it also does the workers' job, on SQLite."""

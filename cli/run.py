@@ -41,9 +41,8 @@ class _Report:
     def steps(self, steps: Iterable[Step]) -> None:
         for step in steps:
             self.outputs(step.outputs)
-            for (name, *labels), count in step.counts.items():
-                if name == "results":
-                    self._outcomes[labels[-1]] += count
+            for (_, outcome), waits in step.waited_ms.items():
+                self._outcomes[outcome] += len(waits)
 
     def outputs(self, outputs: list[Output]) -> None:
         results = []

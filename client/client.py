@@ -114,9 +114,10 @@ class Client:
 
     # Events
 
-    async def send(self, *events: Event) -> None:
+    async def send(self, *events: Event, traceparent: str | None = None) -> None:
         """Returns once they are durable. Sending an event again is safe."""
-        await self._backend.send([dumps(event) for event in events])
+        headers = [("traceparent", traceparent.encode())] if traceparent else []
+        await self._backend.send([dumps(event) for event in events], headers)
 
     async def report(
         self,

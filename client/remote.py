@@ -9,7 +9,7 @@ import httpx
 import msgspec
 from httpx_sse import EventSource
 
-from ..backends.interface import Published, Stream
+from ..backends.interface import Headers, Published, Stream
 from ..schemas.commands import REPLY, Reply
 from ..schemas.errors import FaninError, Misconfigured, NotFound, Unavailable
 from ..schemas.jsontext import Number, dumps
@@ -75,8 +75,12 @@ class RemoteBackend:
     async def delete_node(self, node_id: str) -> None:
         await self._call("DELETE", f"/merge-nodes/{_segment(node_id)}")
 
-    async def send(self, events: Sequence[bytes]) -> None:
-        await self._call("POST", "/events", _array(events))
+    async def send(self, events: Sequence[bytes], headers: Headers = ()) -> None:
+        listed = [(name.encode(), value) for name, value in headers if value]
+        with self._reaching():
+            await self._check(
+                await self._http.post("/events", content=_array(events), headers=listed)
+            )
 
     async def submit(self, commands: Sequence[bytes]) -> None:
         await self._call("POST", "/commands", _array(commands))

@@ -84,3 +84,10 @@ def unpublishable(topics: Topics, output: Output, why: str) -> Output:
     record = Record(output.topic, output.topic, 0, 0, output.key, output.value, output.headers)
     known = {"source": output.topic, "mergeNodeId": node_id, "executionId": execution}
     return passed_on(topics, record, "unpublishable", why, **known)
+
+
+def trace_headers(headers: Headers) -> list[tuple[str, bytes | None]]:
+    """The W3C trace context among these headers."""
+    found = {name.lower(): value for name, value in headers if value and len(value) <= 512}
+    names = ("traceparent", "tracestate") if "traceparent" in found else ()
+    return [(name, found[name]) for name in names if name in found]

@@ -5,9 +5,9 @@ values in `Step.loaded` and resumes them. A store may answer only the first of t
 values are large. The rules stop early when the step is full, and `Step.taken` says how far they got.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ..schemas.limits import MIB
 from .records import Output, Record, header
@@ -17,6 +17,18 @@ FULL_STEP_BYTES = 4 * MIB
 
 Loads = Iterator[list[bytes]]
 DueEntry = tuple[int, bytes]
+
+
+class JoinSpan(NamedTuple):
+    """A join that had traced events: the `traceparent` of the one that opened it, and of its branches."""
+
+    node_id: str
+    execution_id: str
+    outcome: str
+    opened_ms: int
+    completed_ms: int
+    parent: bytes | None
+    branches: list[tuple[str, bytes]]
 
 
 class Step:
@@ -38,6 +50,9 @@ class Step:
         self.earliest = NEVER
         # What happened, for metrics: a name and its labels.
         self.counts: Counter[tuple[str, ...]] = Counter()
+        # How long each join that ended had waited, by node and outcome.
+        self.waited_ms: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self.spans: list[JoinSpan] = []
 
     def need(self, keys: Iterable[bytes]) -> Loads:
         missing = list(keys)

@@ -107,7 +107,8 @@ class Intake:
         """Go back to where the new readers start, and note where the others have got to."""
         checkpoint = self.checkpoint
         known = [p for p in checkpoint.positions if p.topic == topic]
-        for partition in {*known, *self._own(topic, max(len(r.starts) for r in readers))}:
+        written = self._own(topic, max(len(reader.starts) for reader in readers))
+        for partition in sorted({*known, *written}):
             position = checkpoint.positions.get(partition, 0)
             floors = checkpoint.floors.pop(partition, {})
             for reader in readers:

@@ -1,13 +1,47 @@
 """A worker's Prometheus metrics. The rules count in plain integers, which are added after a commit."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from itertools import repeat
+from math import inf
+from operator import add
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from ..engine.step import Step
+from .tracing import start_tracing
+
+_WAIT_BOUNDS_S = (0.01, 0.1, 0.5, 1, 5, 30, 120, 600, 3600, 86_400, inf)
+
+
+class _Waits(Collector):
+    """A histogram that takes a whole batch at once: observing each join would cost a microsecond."""
+
+    def __init__(self) -> None:
+        # For each node, the count up to each bound, and then the sum.
+        self._nodes: dict[str, list[int]] = {}
+
+    def add(self, node_id: str, waits_ms: list[int]) -> None:
+        waits_ms.sort()
+        batch = [*(bisect_right(waits_ms, bound * 1000) for bound in _WAIT_BOUNDS_S), sum(waits_ms)]
+        self._nodes[node_id] = list(map(add, batch, self._nodes.get(node_id, repeat(0))))
+
+    def collect(self) -> Iterator[HistogramMetricFamily]:
+        meaning = "From a join's first event to its completedAt."
+        family = HistogramMetricFamily("fanin_join_duration_seconds", meaning, labels=["node"])
+        for node_id, (*counts, total_ms) in list(self._nodes.items()):
+            buckets = list(zip(map(floatToGoString, _WAIT_BOUNDS_S), counts, strict=True))
+            family.add_metric([node_id], buckets, total_ms / 1000)
+        yield family
 
 
 class Metrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"fanin_{name}", meaning, labels, registry=registry)
@@ -17,9 +51,20 @@ class Metrics:
 
         self._counters = {
             "records": counter("events", "Events or commands read from the sources."),
-            "results": counter("results", "Joins that ended.", "node", "outcome"),
+            "missing": counter(
+                "timeout_missing_branches",
+                "Branches that a timeout found missing.",
+                "node",
+                "branch",
+            ),
             "rejected": counter("rejected", "Discards and dead letters.", "reason"),
         }
+        self._results = counter("results", "Joins that ended.", "node", "outcome")
+        self._waits = _Waits()
+        registry.register(self._waits)
+        self._tracer = start_tracing()
+        self._waiting = gauge("waiting_joins", "Joins that wait on this worker's shards.", "node")
+        self._waiting_nodes: set[str] = set()
         self._forwards = counter("forwards", "Records sent on to the shard that is their home.")
         self.recoveries = counter("recoveries", "Times that a shard had to recover.")
         self.shards = gauge("shards", "Shards that this worker is running.")
@@ -41,3 +86,15 @@ class Metrics:
         for (name, *labels), count in step.counts.items():
             counter = self._counters[name]
             (counter.labels(*labels) if labels else counter).inc(count)
+        for (node_id, outcome), waits_ms in step.waited_ms.items():
+            self._results.labels(node_id, outcome).inc(len(waits_ms))
+            self._waits.add(node_id, waits_ms)
+        if step.spans and self._tracer:
+            self._tracer(step.spans)
+
+    def show_waiting(self, counts: Mapping[str, int]) -> None:
+        for node_id in self._waiting_nodes - counts.keys():
+            self._waiting.remove(node_id)
+        self._waiting_nodes = set(counts)
+        for node_id, count in counts.items():
+            self._waiting.labels(node_id).set(count)

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential
 
+from ..backends.base import count_waiting
 from ..backends.kafka.broker import KafkaBroker
 from ..backends.kafka.group import stay_in_group
 from ..backends.node_log import NodeLog, open_deployment
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 
 BEAT_S = 0.25
 PROGRESS_S = 1.0
+COUNT_S = 5.0
 TRIM_S = 30.0
 
 T = TypeVar("T")
@@ -77,6 +79,8 @@ class Worker:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(rounds.run())
             tasks.create_task(_every(PROGRESS_S, partial(self._show_progress, context, keeper)))
+            if self._kind == "join":
+                tasks.create_task(_every(COUNT_S, partial(self._count_waiting, context, keeper)))
             tasks.create_task(_every(TRIM_S, partial(self._trim, keeper)))
             await _until_reached(
                 partial(stay_in_group, self._broker.cluster, owners, inbox, keeper.deal)
@@ -128,6 +132,10 @@ class Worker:
         if positions and positions != self._shown:
             await self._broker.show_progress(context.group, positions)
             self._shown = positions
+
+    async def _count_waiting(self, context: Context, keeper: Keeper) -> None:
+        views = [context.view(shard.number) for shard in keeper.running]
+        self._metrics.show_waiting(await count_waiting(views, context.nodes.catalog))
 
     async def _trim(self, keeper: Keeper) -> None:
         self._shown = {}  # a group's offsets expire unless they are committed now and then

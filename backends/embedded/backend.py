@@ -9,6 +9,7 @@ from functools import partial
 from typing import ParamSpec, TypeVar
 
 from ...engine.nodes.catalog import Catalog, Write
+from ...engine.records import Headers
 from ...engine.state import Changes
 from ...engine.step import DueEntry, Step
 from ...schemas.commands import CORRELATION_HEADER, REPLY, Command, Reply
@@ -91,8 +92,8 @@ class EmbeddedBackend(LocalBackend):
             return False
         return True
 
-    async def _send(self, events: Sequence[tuple[Event, bytes]]) -> None:
-        given = [(str(event.execution_id).encode(), text, ()) for event, text in events]
+    async def _send(self, events: Sequence[tuple[Event, bytes]], headers: Headers) -> None:
+        given = [(str(event.execution_id).encode(), text, headers) for event, text in events]
         await self._changing(self.core.take, self.topics.events, given)
 
     async def _submit(self, commands: Sequence[tuple[Command, bytes]]) -> None:

@@ -31,7 +31,7 @@ class Merges:
     def __init__(self, step: Step) -> None:
         self._step = step
         self._open: dict[str, Merge | None] = {}
-        self._changed: set[str] = set()
+        self._changed: dict[str, None] = {}
 
     def find(self, merge_id: str) -> Merge | None:
         if merge_id not in self._open:
@@ -64,7 +64,7 @@ class Merges:
     def touch(self, merge_id: str, merge: Merge, at: int) -> None:
         if at > merge.touched_at:
             merge.touched_at = at
-        self._changed.add(merge_id)
+        self._changed[merge_id] = None
 
     def close(self, merge_id: str, merge: Merge, at: int) -> Loads:
         step = self._step
@@ -77,7 +77,7 @@ class Merges:
             step.changes[flow_key(execution, merge.place_in_flow)] = None
         step.changes[used_key(merge_id)] = mark(at + REMEMBER_MS, _FORMAT)
         self._open[merge_id] = None
-        self._changed.add(merge_id)
+        self._changed[merge_id] = None
 
     def flow(self, execution: str) -> Flow:
         stored = self._step.get(flow_key(execution))

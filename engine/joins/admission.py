@@ -6,7 +6,7 @@ from ...schemas.events import Event, Reason, Status
 from ...schemas.jsontext import NULL
 from ...schemas.limits import MAX_BRANCHES
 from ..nodes.plan import Plan
-from ..records import Record
+from ..records import Record, trace_headers
 from .results import BRANCH_BYTES
 from .stored import CONTEXT, Join, Report
 from .verdict import tally
@@ -82,6 +82,9 @@ def add_branch(plan: Plan, join: Join, record: Record, event: Event, branch: int
         join.highest_index = max(join.highest_index, index)
     status, payload = cast(Status, event.status), bytes(event.payload or NULL)
     report = Report(index, name, status, record.at, payload, record.origin, record.offset)
+    if record.headers and (trace := trace_headers(record.headers)):
+        report.traceparent = trace[0][1]
+        join.trace = join.trace or []
     join.reports.append(report)
     join.reported += 1
     size = BRANCH_BYTES + len(payload) + len(name or "")

@@ -12,13 +12,13 @@ from msgspec import Raw
 from ...schemas.events import Event, Status
 from ...schemas.jsontext import dumps
 from ...schemas.limits import MAX_RESULT_BYTES
-from ...schemas.results import Outcome
+from ...schemas.results import Outcome, Result
 from ..nodes.bindings import Feed
 from ..nodes.catalog import Catalog
 from ..nodes.plan import Plan
-from ..records import Output, Record, passed_on
+from ..records import Output, Record, header, passed_on, trace_headers
 from ..state import due_at, mark_key, remembered
-from ..step import Loads, Step
+from ..step import JoinSpan, Loads, Step
 from . import admission
 from .admission import Refusal
 from .arrivals import Arrival, Via, arrival, pack
@@ -36,6 +36,9 @@ from .stored import (
     slot_key,
 )
 from .verdict import verdict
+
+# Each input of a node up to this size may become a label of a metric.
+MOST_INPUTS_COUNTED = 100
 
 _CHAINED_STATUS: dict[Outcome, Status] = {"merged": "success", "skipped": "skipped"}
 _ORDERED: dict[str | None, Outcome] = {"cancel": "cancelled", "release": "merged"}
@@ -66,6 +69,8 @@ class Machine:
         elif (opening := self._plan_to_open(arrived)) is not None:
             plan, at = opening, arrived.record.at
             join = Join(plan.version, at, at, at, plan.deadline(at), [])
+            if arrived.record.headers:
+                join.trace = trace_headers(arrived.record.headers) or None
         else:
             return
 
@@ -244,8 +249,15 @@ class Machine:
         completed_at = cause.record.at if outcome == "timed_out" else join.latest_at
         result, text = build_result(plan, execution, join, outcome, completed_at, released=released)
         outcome = result.outcome
-        step.publish(Output(plan.result_topics[outcome], execution.encode(), text))
-        step.counts["results", plan.id, outcome] += 1
+        step.publish(
+            Output(plan.result_topics[outcome], execution.encode(), text, join.trace or ())
+        )
+        step.waited_ms[plan.id, outcome].append(completed_at - join.opened_at)
+        if outcome == "timed_out" and 0 < len(plan.inputs) <= MOST_INPUTS_COUNTED:
+            for missing in result.missing_branches or ():
+                step.counts["missing", plan.id, missing.webhook_id or ""] += 1
+        if join.trace is not None:
+            step.spans.append(_span(result, join, completed_at))
         self.ledger.slots[cause.key].join = None
         self.ledger.changed[cause.key] = plan.id
         step.changes[cause.marker_key] = encode_marker(
@@ -260,7 +272,7 @@ class Machine:
             record = Record(
                 "", was.origin, was.offset, completed_at, execution.encode(), dumps(event)
             )
-            record.exact_time = was.exact_time
+            record.exact_time, record.headers = was.exact_time, join.trace or ()
             yield from self.arrive(arrival(record, event, Via(Feed("branch", plan.id, None), b"")))
 
     def _return_reports(self, plan: Plan, execution: str, join: Join) -> None:
@@ -271,6 +283,14 @@ class Machine:
             self._step.reject(
                 passed_on(self._catalog.topics, record, "too_large", OUTGROWN, **known)
             )
+
+
+def _span(result: Result, join: Join, completed_at: int) -> JoinSpan:
+    names = result.merge_node_id, result.execution_id, result.outcome
+    branches = [(r.name or str(r.index), r.traceparent) for r in join.reports if r.traceparent]
+    return JoinSpan(
+        *names, join.opened_at, completed_at, header(join.trace or (), "traceparent"), branches
+    )
 
 
 def _is_overdue(join: Join, at_ms: int) -> bool:

@@ -24,7 +24,7 @@ from ..state import DUE_BYTES, mark
 CONTEXT = -1
 
 
-class Report(Struct, array_like=True, gc=False):
+class Report(Struct, array_like=True, omit_defaults=True, gc=False):
     index: int
     name: str | None
     status: Status
@@ -32,9 +32,10 @@ class Report(Struct, array_like=True, gc=False):
     payload: bytes
     origin: str
     offset: int
+    traceparent: bytes | None = None
 
 
-class Join(Struct, array_like=True, gc=False):
+class Join(Struct, array_like=True, omit_defaults=True, gc=False):
     version: int
     opened_at: int
     # The latest time among the events used, and among those that start the timeout again.
@@ -57,6 +58,8 @@ class Join(Struct, array_like=True, gc=False):
     skips: int = 0
     skip_hits: int = 0
     failures: int = 0
+    # The trace headers of the event that opened it, if any event has been traced.
+    trace: list[tuple[str, bytes | None]] | None = None
 
 
 class Queue(Struct, array_like=True, gc=False):

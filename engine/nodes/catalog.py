@@ -79,6 +79,12 @@ class Catalog:
             raise NotFound(f"there is no merge node {node_id!r}")
         return self.current[node_id]
 
+    def require_version(self, node_id: str, version: str) -> Plan:
+        for (name, number), plan in self._plans.items():
+            if (name, str(number)) == (node_id, version):
+                return plan
+        raise NotFound(f"there is no version {version!r} of a merge node {node_id!r}")
+
     def has_known(self, node_id: str) -> bool:
         return node_id in self._latest
 
