@@ -13,6 +13,7 @@ from ..backends.base import LocalBackend
 from ..schemas.errors import FaninError
 from . import accumulator, joins, nodes
 from .openapi import openapi
+from .pages import console_pages
 from .problems import answer_error, problem
 from .routes import Answer, Call, Route, answer, routes_in
 from .tokens import Tokens
@@ -80,7 +81,7 @@ def create_app(
 
     headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
     app = Litestar(
-        [*map(handler, ROUTES), describe, alive, ready, metrics],
+        [*map(handler, ROUTES), *console_pages(), describe, alive, ready, metrics],
         exception_handlers={Exception: answer_error, 404: answer_error, 405: answer_error},
         response_headers=[
             ResponseHeader(name=name, value=value) for name, value in headers.items()
