@@ -28,7 +28,7 @@ from ..engine.joins.stored import (
 from ..engine.nodes.catalog import Catalog, Edit, Write
 from ..engine.nodes.changes import editable_fields, propose
 from ..engine.records import Headers, header, home, trace_headers
-from ..engine.state import DUE_BYTES, NEVER, Changes, mark_key, remembered
+from ..engine.state import DUE_BYTES, NEVER, Changes, mark_key, remembered, time_of
 from ..engine.step import FULL_STEP_BYTES, DueEntry
 from ..schemas.commands import Command, Reply, StoredValue, ValuePage, parse_command, refusal
 from ..schemas.errors import Conflict, Invalid, Stale, TooLarge
@@ -211,6 +211,13 @@ class LocalBackend(ABC):
     async def waiting_counts(self) -> dict[str, int]:
         return await count_waiting(await self._views("join"), await self.catalog())
 
+    async def earliest_deadline_ms(self) -> int:
+        earliest = NEVER
+        for view in await self._views("join"):
+            for index in await view.sizes():
+                earliest = min([earliest, *(due for due, _ in await view.page(index, None, 1))])
+        return time_of(earliest)
+
     async def waiting(
         self, node_id: str, after: str | None = None, limit: int = 100
     ) -> WaitingPage:
@@ -328,8 +335,8 @@ async def count_waiting(views: Sequence[StateView], catalog: Catalog) -> dict[st
 
 async def load_all(view: StateView, keys: Sequence[bytes]) -> Changes:
     found: Changes = {}
-    while len(found) < len(keys):
-        found |= await view.load(keys[len(found) :])
+    while missing := [key for key in keys if key not in found]:
+        found |= await view.load(missing)
     return found
 
 

@@ -88,10 +88,14 @@ async def open_deployment(broker: KafkaBroker, settings: Settings) -> tuple[Node
         proposed = Deployment(secrets.token_hex(8), settings.shards or DEFAULT_SHARDS)
         await broker.append(nodes.partition, dumps(proposed))
         await nodes.catch_up()
-    shards = broker.shards = nodes.deployment.shards
-    if settings.shards not in (None, shards):
+    broker.shards = nodes.deployment.shards
+    check_shards(settings, nodes.deployment)
+    return nodes, nodes.deployment
+
+
+def check_shards(settings: Settings, deployment: Deployment) -> None:
+    if settings.shards not in (None, shards := deployment.shards):
         raise Misconfigured(
             f"FANIN_SHARDS is {settings.shards}, but deployment {settings.prefix} was started with "
             f"{shards} shards: set it to {shards}, or start anew under another FANIN_PREFIX"
         )
-    return nodes, nodes.deployment

@@ -110,7 +110,7 @@ class WorkingCopy(Protocol):
     async def wipe(self, now_ms: int) -> None: ...
 
     async def load(self, keys: Sequence[bytes]) -> Changes:
-        """The values of the first keys: at least one, and as many more as fit in a reply."""
+        """The values of as many keys as fit in a reply, and always of the first."""
 
     async def store(self, changes: Changes, position: int, complete_at_ms: int | None) -> None:
         """Move to `position`. Without `complete_at_ms` there is more to come, and readers wait."""

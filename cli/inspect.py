@@ -6,9 +6,9 @@ from ..backends.interface import Backend
 from ..backends.settings import wall_clock_ms
 from ..schemas.errors import NotFound
 from ..schemas.jsontext import dumps, one_line
-from ..schemas.results import Branch, MissingBranch, Waiting
+from ..schemas.results import Branch, Ended, MissingBranch, Waiting
 from ..schemas.times import parse_time
-from .output import print_lines, print_table, print_text
+from .output import counted, print_lines, print_table, print_text
 
 PAYLOAD_CHARACTERS = 60
 MOST_BRANCHES_LISTED = 100
@@ -40,13 +40,39 @@ async def show_execution(
     backend: Backend, node_id: str, execution_id: str, *, as_json: bool
 ) -> None:
     found = await backend.execution(node_id, execution_id)
+    if as_json and found is not None:
+        print_lines([dumps(found)])
+        return
+    if found is not None:
+        _print_join(node_id, execution_id, found)
+    if not as_json:
+        await _print_surroundings(backend, execution_id)
     if found is None:
         raise NotFound(
             f"{node_id} has no join {execution_id!r}: it has not opened, or is forgotten"
         )
-    if as_json:
-        print_lines([dumps(found)])
-    elif isinstance(found, Waiting):
+
+
+async def _print_surroundings(backend: Backend, execution_id: str) -> None:
+    """The two usual reasons why an event that was sent is not in its join."""
+    # Those for other nodes too, since a misspelt mergeNodeId is one of them.
+    print_table(
+        [
+            (
+                "rejected",
+                r.at,
+                f"{r.merge_node_id or '?'}/{r.node_id or '?'}",
+                f"{r.reason}: {r.message}",
+            )
+            for r in reversed(await backend.rejected(execution_id))
+        ]
+    )
+    status = await backend.shard_of(execution_id)
+    print_text(f"shard {status.shard} has {counted(status.lag, 'record')} to read")
+
+
+def _print_join(node_id: str, execution_id: str, found: Waiting | Ended) -> None:
+    if isinstance(found, Waiting):
         print_text(
             f"{node_id} {execution_id}: waiting, on version {found.node_version} of its node"
         )

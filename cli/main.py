@@ -1,13 +1,16 @@
 """The commands and their flags."""
 
+import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from ..backends.settings import Settings
-from ..schemas.errors import FaninError, NotFound
+from ..backends.settings import Settings, wall_clock_ms
+from ..schemas.errors import FaninError, Invalid, NotFound
+from ..schemas.events import Reason
+from ..schemas.times import format_time, parse_time
 from ..schemas.topics import WorkerKind
 from .options import PATH, SERVERS, option, with_backend, with_settings
 from .output import note
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
     from ..backends.interface import Backend
 
 _CANNOT_START = 2
+_UNIT_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -176,6 +180,61 @@ async def inspect(
         await show_waiting(backend, node, limit, as_json=as_json)
     else:
         await show_execution(backend, node, execution, as_json=as_json)
+
+
+def _time(_context: Any, _option: Any, given: str | None) -> str | None:
+    """An RFC 3339 time, or how long ago, as fanin writes times."""
+    if given is None:
+        return None
+    if ago := re.fullmatch(r"([0-9]{1,4})([smhd])", given):
+        return format_time(wall_clock_ms() - int(ago[1]) * _UNIT_MS[ago[2]])
+    try:
+        return format_time(parse_time(given, ""))
+    except Invalid as problem:
+        raise click.BadParameter(f"{problem}, or an age such as 30m, 2h or 1d") from None
+
+
+@fanin.command()
+@click.option(
+    "--reason",
+    "reasons",
+    multiple=True,
+    type=click.Choice(get_args(Reason)[2:], case_sensitive=False),
+)
+@click.option("--node", help="Only this node's.")
+@click.option("--since", callback=_time, help="A time, or an age such as 2h.")
+@click.option("--until", callback=_time, help="The same.")
+@click.option(
+    "--print", "printing", is_flag=True, help="Print their values as lines, and send nothing."
+)
+@click.option("--dry-run", is_flag=True, help="Count them, and send nothing.")
+@with_backend
+async def redrive(
+    backend: "Backend",
+    reasons: tuple[str, ...],
+    node: str | None,
+    since: str | None,
+    until: str | None,
+    printing: bool,
+    dry_run: bool,
+) -> int:
+    """Send dead letters in again, oldest first."""
+    from .redrive import Choice, redrive
+
+    return await redrive(
+        backend, Choice(reasons, node, since, until), printing=printing, dry_run=dry_run
+    )
+
+
+@fanin.command()
+@with_settings(*SERVERS)
+def doctor(settings: Settings) -> None:
+    """Check a deployment on Kafka and Redis, and say how to fix what is wrong."""
+    import asyncio
+
+    from .doctor import doctor
+
+    raise SystemExit(asyncio.run(doctor(settings)))
 
 
 @fanin.command()

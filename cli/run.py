@@ -100,7 +100,7 @@ def run(
     report, store = _Report(topics, everything), MemoryStore()
     runner = LocalRunner(JoinRules(catalog), store)
     gc.freeze()
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     with closing(Timeline(topics, now_ms)) as timeline:
         refused = _read(files, timeline, catalog)
         report.outputs(refused)

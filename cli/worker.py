@@ -32,7 +32,7 @@ async def work(kind: WorkerKind, settings: Settings, metrics_port: int | None) -
             raise Misconfigured(problem) from None
         # Nobody asked for this port, and a second worker on one machine should simply start.
         log.warning("%s, so this worker serves no metrics; give it another port", problem)
-    # A batch is many short-lived objects with no cycles; the default threshold costs a tenth of the rate.
+    # A batch is many short-lived objects with no cycles; the default threshold would scan each one.
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(500_000)
     await worker.run(stop)

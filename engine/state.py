@@ -15,6 +15,8 @@ Changes = dict[bytes, bytes | None]
 
 MARK = ord("m")
 LAST_TIMED = ord("Z")
+# Entries of these kinds take a few kilobytes at most, so a store may load any number at once.
+SMALL_KINDS = b"Jbfc"
 DUE_BYTES = 8
 FORGET_BYTES = 6
 

@@ -37,6 +37,15 @@ class _Marks(NamedTuple):
     horizon: Horizon
     ends: dict[Partition, int]
 
+    def passed_by(self, checkpoints: list[Checkpoint | None]) -> bool:
+        return all(
+            (checkpoint := checkpoints[partition.number % len(checkpoints)]) is not None
+            and checkpoint.revision >= self.horizon.revision
+            and checkpoint.positions.get(partition, 0) >= end
+            for partition, end in self.ends.items()
+            if end
+        )
+
 
 class Rounds:
     def __init__(self, context: Context, running: Callable[[], list[Shard]]) -> None:
@@ -112,21 +121,12 @@ class Rounds:
 
     async def _passed(self) -> dict[str, Horizon]:
         """For each source, the latest open round that all its readers' checkpoints have passed."""
-        checkpoints, shards = await self._checkpoints(), self._context.shards
-
-        def is_passed(marks: _Marks) -> bool:
-            return all(
-                (checkpoint := checkpoints[partition.number % shards]) is not None
-                and checkpoint.revision >= marks.horizon.revision
-                and checkpoint.positions.get(partition, 0) >= end
-                for partition, end in marks.ends.items()
-                if end
-            )
+        checkpoints = await self._checkpoints()
 
         horizons = {}
         for topic, rounds in self._open.items():
             for place in reversed(range(len(rounds))):
-                if is_passed(rounds[place]):
+                if rounds[place].passed_by(checkpoints):
                     horizons[topic] = rounds[place].horizon
                     del rounds[: place + 1]
                     break

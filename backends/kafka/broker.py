@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from aiokafka.protocol.admin import DeleteRecordsRequest
+from aiokafka.protocol.admin import DeleteRecordsRequest, DescribeGroupsRequest
 from aiokafka.protocol.commit import OffsetCommitRequest
 
 from ...schemas.errors import Misconfigured, Unavailable
@@ -122,6 +122,13 @@ class KafkaBroker:
         response = await self._tending.send(coordinator, request)
         for partition, (code,) in by_partition(response.topics):
             self.cluster.check(partition, code)
+
+    async def group_size(self, group: str) -> int:
+        coordinator = await self.cluster.coordinator(group, of_transaction=False)
+        (described,) = (
+            await self._tending.send(coordinator, DescribeGroupsRequest([group]))
+        ).groups
+        return len(described[5])
 
     async def trim(self, positions: Mapping[Partition, int]) -> None:
         rows = {partition: (offset,) for partition, offset in positions.items()}

@@ -1,12 +1,12 @@
 """One shard's keys in Redis. `lua/common.lua` has the layout."""
 
 import secrets
-import struct
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from ...engine.state import NEVER, Changes
+from ...engine.state import LAST_TIMED, MARK, NEVER, SMALL_KINDS, Changes, due_of
 from ...engine.step import FULL_STEP_BYTES, DueEntry
 from ...schemas.errors import Unavailable
 from ...schemas.topics import WorkerKind
@@ -17,13 +17,43 @@ FORMAT = 1
 _READER = ""
 
 
-def _packed(items: Sequence[bytes]) -> bytes:
-    """Many strings as one argument: the client takes a microsecond for each argument that it sends."""
-    return struct.pack(f">{len(items) + 1}I", len(items), *map(len, items)) + b"".join(items)
-
-
 def _entries(flat: list[Any]) -> list[DueEntry]:
     return list(zip(flat[::2], flat[1::2], strict=True))
+
+
+def _store_arguments(changes: Changes) -> list[bytes | int]:
+    """Sorted into the lists that Redis's commands take, since Lua is slower at that than Python."""
+    removed: list[bytes] = []
+    written: list[bytes] = []
+    unmarked: list[bytes] = []
+    marked: list[bytes] = []
+    indexes: dict[bytes, tuple[list[bytes], list[bytes | int]]] = defaultdict(lambda: ([], []))
+    for key, value in changes.items():
+        kind = key[0]
+        if kind == MARK:
+            if value is None:
+                unmarked.append(key)
+            else:
+                marked += key, value
+            continue
+        if value is None:
+            removed.append(key)
+        else:
+            written += key, value
+        if kind <= LAST_TIMED:
+            unindexed, indexed = indexes[key.partition(b"\0")[0]]
+            if value and (due := due_of(value)):
+                indexed += b"%d" % due, key
+            else:
+                unindexed.append(key)
+    lists: list[Sequence[bytes | int]] = [removed, written, unmarked, marked]
+    for index, own in indexes.items():
+        lists += [index], *own
+    arguments: list[bytes | int] = []
+    for items in lists:
+        arguments.append(len(items))
+        arguments += items
+    return arguments
 
 
 class RedisView:
@@ -36,8 +66,10 @@ class RedisView:
         self._deployment = f"{deployment}/{FORMAT}"
 
     async def load(self, keys: Sequence[bytes]) -> Changes:
-        values = await self._run("load", _packed(keys), FULL_STEP_BYTES)
-        return dict(zip(keys, values, strict=False))
+        small = [key for key in keys if key[0] in SMALL_KINDS]
+        others = [key for key in keys if key[0] not in SMALL_KINDS]
+        values = await self._run("load", FULL_STEP_BYTES, len(small), *small, *others)
+        return dict(zip(small + others, values, strict=False))
 
     async def page(self, index: bytes, after: DueEntry | None, limit: int) -> list[DueEntry]:
         return _entries(await self._run("page", index, *after or (0, b""), limit))
@@ -78,12 +110,8 @@ class RedisCopy(RedisView):
         self.position, self.next_due = 0, NEVER
 
     async def store(self, changes: Changes, position: int, complete_at_ms: int | None) -> None:
-        deleted = [key for key, value in changes.items() if value is None]
-        written: list[Any] = [pair for pair in changes.items() if pair[1] is not None]
-        pairs = _packed(list(chain.from_iterable(written)))
-        self.next_due = await self._run(
-            "store", _packed(deleted), pairs, position, complete_at_ms or 0
-        )
+        arguments = _store_arguments(changes)
+        self.next_due = await self._run("store", position, complete_at_ms or 0, *arguments)
         self.position = position
 
     async def overdue(self, until: int) -> list[bytes]:

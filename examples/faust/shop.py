@@ -20,4 +20,4 @@ async def order():
 @fanin.agent(fanin.merged)
 async def ship(results):
     async for result in results:
-        print("shipping", result.execution_id, result.payloads())
+        print(f"shipping {result.execution_id}: {result.payloads()}")

@@ -13,6 +13,7 @@ from pathlib import Path
 import confluent_kafka
 import redis
 from confluent_kafka import admin
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from .processes import Process, free_port, until
 
@@ -55,6 +56,7 @@ class Seen:
     raw: bytes | None
     headers: dict
     timestamp: int
+    partition: int
 
     @cached_property
     def value(self):
@@ -119,6 +121,7 @@ class Follower:
                     for name, text in message.headers() or ()
                 },
                 message.timestamp()[1],
+                message.partition(),
             )
             for message in self._consumer.consume(10_000, timeout_s)
             if not message.error()
@@ -283,6 +286,13 @@ class Deployment:
     def partitions(self, topic):
         return len(self.admin.list_topics(topic, timeout=30).topics[topic].partitions)
 
+    # A partition that is new, or whose broker has died, is without a leader for a while.
+    @retry(
+        retry=retry_if_exception_type(confluent_kafka.KafkaException),
+        wait=wait_fixed(0.1),
+        stop=stop_after_delay(120),
+        reraise=True,
+    )
     def ends(self, partitions):
         wanted = {confluent_kafka.TopicPartition(*p): admin.OffsetSpec.latest() for p in partitions}
         found = self.admin.list_offsets(

@@ -12,7 +12,7 @@ end
 
 local seen = 0
 for i = 4, #ARGV, 2 do
-  local last = digits(math.min(tonumber(ARGV[i + 1]), cut))
+  local last = string.format('%d', math.min(tonumber(ARGV[i + 1]), cut))
   local own = call('ZRANGEBYSCORE', due_key(ARGV[i]), '-inf', last, 'WITHSCORES', 'LIMIT', 0, limit)
   for j = 1, #own, 2 do
     seen = seen + 1

@@ -6,9 +6,9 @@ if refused then return refused end
 local FEWEST_BUCKETS, MOST_BUCKETS, WORTHWHILE_PER_BUCKET = 4, 200, 2
 local bucket, before, keys = tonumber(ARGV[3]) % buckets, tonumber(ARGV[4]), {}
 for looked = 1, math.min(MOST_BUCKETS, buckets) do
-  local fields = call('HGETALL', bucket_key(bucket))
+  local fields = call('HGETALL', bucket_keys[bucket])
   for i = 1, #fields, 2 do
-    if struct.unpack('>I6', fields[i + 1]) < before then keys[#keys + 1] = 'm' .. fields[i] end
+    if read_number('>I6', fields[i + 1]) < before then keys[#keys + 1] = fields[i] end
   end
   bucket = (bucket + 1) % buckets
   if looked >= FEWEST_BUCKETS and #keys < looked * WORTHWHILE_PER_BUCKET then return {keys, bucket, 0} end

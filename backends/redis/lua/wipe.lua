@@ -8,7 +8,7 @@ for _, index in ipairs(call('ZRANGE', indexes, 0, -1)) do call('UNLINK', due_key
 call('UNLINK', indexes)
 
 local left = math.max(buckets - 5000, 0)
-for bucket = left, buckets - 1 do call('UNLINK', bucket_key(bucket)) end
+for bucket = left, buckets - 1 do call('UNLINK', bucket_keys[bucket]) end
 call('HSET', meta, 'buckets', math.max(left, 1), 'marks', 0)
 if left > 0 then return 0 end
 call('HSET', meta, 'deployment', ARGV[3], 'completeAt', ARGV[4])

@@ -1,0 +1,218 @@
+"""What is wrong with a deployment, and how to fix it. It only looks, and changes nothing."""
+
+from collections.abc import AsyncIterator, Collection
+from contextlib import closing
+from typing import Literal, NamedTuple, get_args
+
+from ..schemas.errors import FaninError, Misconfigured, Unavailable
+from ..schemas.limits import MAX_RESULT_BYTES
+from ..schemas.topics import WorkerKind
+from .distributed import DistributedBackend
+from .kafka import provision
+from .kafka.broker import KafkaBroker
+from .node_log import NodeLog, check_shards
+from .settings import Settings
+
+MUCH_LAG = 10_000
+HELD_MS = 10_000
+RATE_WINDOW_S = 600
+MARKER_BYTES = 50
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warning", "problem"]
+    text: str
+    fix: str = ""
+
+
+async def diagnose(settings: Settings) -> AsyncIterator[Finding]:
+    with closing(KafkaBroker(settings)) as broker:
+        try:
+            counts = await broker.partitions([settings.topics.nodes])
+        except Unavailable as error:
+            yield Finding(
+                "problem", str(error), "check FANIN_KAFKA, and FANIN_KAFKA_CONFIG for TLS and SASL"
+            )
+            return
+        yield Finding(
+            "ok", f"Kafka at {settings.kafka} answers, with {len(broker.cluster.brokers)} broker(s)"
+        )
+        nodes = NodeLog(broker, settings.topics)
+        if counts.get(settings.topics.nodes):
+            await nodes.catch_up()
+        if nodes.deployment is None:
+            yield Finding(
+                "problem",
+                f"there is no deployment {settings.prefix}",
+                "check FANIN_PREFIX, or start a worker",
+            )
+            return
+        broker.shards = nodes.deployment.shards
+        backend = DistributedBackend(settings, broker, nodes, nodes.deployment)
+        try:
+            try:
+                check_shards(settings, nodes.deployment)
+            except Misconfigured as error:
+                yield _stated(error)
+            kinds = await _kinds_in_use(broker)
+            for check in (_topics, _nodes_topics, _redis, _shards):
+                try:
+                    async for finding in check(backend, kinds):
+                        yield finding
+                except Unavailable as error:
+                    yield Finding(
+                        "problem",
+                        str(error),
+                        "check that the server is up, and its address and login",
+                    )
+                except Misconfigured as error:
+                    yield _stated(error)
+        finally:
+            await backend.close()
+
+
+def _stated(error: FaninError | str) -> Finding:
+    """From a message that ends with its own fix."""
+    text, _, fix = str(error).rpartition(": ")
+    return Finding("problem", text or fix, fix if text else "")
+
+
+async def _kinds_in_use(broker: KafkaBroker) -> list[WorkerKind]:
+    sources = {broker.topics.source(kind): kind for kind in get_args(WorkerKind)}
+    return [sources[topic] for topic, count in (await broker.partitions(sources)).items() if count]
+
+
+async def _topics(backend: DistributedBackend, kinds: list[WorkerKind]) -> AsyncIterator[Finding]:
+    broker, wanted = backend.broker, backend.broker.specs(*kinds)
+    counts = await broker.partitions(wanted)
+    findings = [
+        Finding(
+            "problem",
+            f"{topic} is missing",
+            "restart a worker, which makes it; what it held is lost",
+        )
+        for topic in wanted
+        if not counts.get(topic)
+    ]
+    present = {topic: spec for topic, spec in wanted.items() if counts.get(topic)}
+    findings += map(_stated, await provision.unsafe_settings(broker.cluster, present))
+    enough = min(2, len(broker.cluster.brokers))
+    findings += [
+        Finding(
+            "warning",
+            f"{topic} can lose acknowledged records with one broker",
+            "give it 3 replicas and min.insync.replicas=2",
+        )
+        for topic, config in (await provision.describe(broker.cluster, present)).items()
+        if int(config.get("min.insync.replicas", enough)) < enough
+    ]
+    for finding in findings or [
+        Finding("ok", f"fanin's {len(wanted)} topics are there, with safe settings")
+    ]:
+        yield finding
+
+
+async def _nodes_topics(
+    backend: DistributedBackend, _kinds: list[WorkerKind]
+) -> AsyncIterator[Finding]:
+    broker, catalog = backend.broker, await backend.catalog()
+    written = {topic for plan in catalog.current.values() for topic in plan.result_topics.values()}
+    read = {b.feed.topic or "" for plan in catalog.current.values() for b in plan.bindings}
+    counts = await broker.partitions(written | read)
+    for topic in sorted(topic for topic in read if not counts.get(topic)):
+        yield Finding(
+            "warning",
+            f"{topic}, which a node reads, is missing or hidden",
+            "check its name and its ACLs",
+        )
+    present = sorted(topic for topic in written if counts.get(topic))
+    configs = await provision.describe(broker.cluster, present) if present else {}
+    small = {
+        t: size
+        for t, c in configs.items()
+        if (size := int(c["max.message.bytes"])) <= MAX_RESULT_BYTES
+    }
+    for topic, size in small.items():
+        fix = provision.alter_command(topic, "max.message.bytes", str(MAX_RESULT_BYTES + 2**20))
+        yield Finding(
+            "warning", f"{topic} takes {size:,} bytes; a larger result becomes a dead letter", fix
+        )
+    if not small:
+        yield Finding("ok", "every result topic takes the largest result")
+
+
+async def _redis(backend: DistributedBackend, _kinds: list[WorkerKind]) -> AsyncIterator[Finding]:
+    redis = await backend.redis()
+    yield Finding("ok", f"Redis at {redis.address} answers")
+    memory = await redis.memory()
+    used, limit = (
+        sum(int(info.get(name, 0)) for info in memory) for name in ("used_memory", "maxmemory")
+    )
+    limit = limit or sum(int(info.get("total_system_memory", 0)) for info in memory)
+    catalog = await backend.catalog()
+    rate = await _results_a_second(backend.broker, catalog.result_topics())
+    remember_s = max((plan.remember_ms / 1000 for plan in catalog.current.values()), default=0)
+    projected = used + rate * remember_s * MARKER_BYTES
+    text = (
+        f"Redis holds {used / 1e6:,.0f} MB; at {rate:,.1f} results a second, remembered for "
+        f"{remember_s:,.0f} s, it will hold up to {projected / 1e6:,.0f} MB of its {limit / 1e6:,.0f} MB"
+    )
+    if limit and projected > 0.8 * limit:
+        yield Finding(
+            "problem" if used >= limit else "warning",
+            text,
+            "give Redis more memory, or lower rememberSeconds",
+        )
+    else:
+        yield Finding("ok", text)
+    await redis.check_eviction()
+    yield Finding("ok", "Redis does not evict")
+
+
+async def _results_a_second(broker: KafkaBroker, topics: Collection[str]) -> float:
+    """Markers of transactions count as results, so at low rates this is up to twice too high."""
+    partitions = await broker.all_partitions(topics)
+    starts = await broker.offsets_at(partitions, broker.now_ms() - RATE_WINDOW_S * 1000)
+    ends = await broker.stable_offsets(partitions)
+    if not (active := [p for p in partitions if starts[p] < ends[p]]):
+        return 0
+    # A deployment may be younger than the window.
+    first = (await broker.read(active[0], starts[active[0]])).records
+    seconds = (broker.now_ms() - first[0].at) / 1000 if first else RATE_WINDOW_S
+    return sum(ends[p] - starts[p] for p in active) / min(max(seconds, 60), RATE_WINDOW_S)
+
+
+async def _shards(backend: DistributedBackend, kinds: list[WorkerKind]) -> AsyncIterator[Finding]:
+    await backend.redis()
+    for kind in kinds:
+        start = f"start `fanin worker {kind}`, or read its log"
+        workers = await backend.broker.group_size(f"{backend.settings.prefix}.{kind}.owners")
+        if not workers:
+            yield Finding("problem", f"no {kind} worker is running", start)
+        try:
+            lag = sum(
+                [(await backend.shard_status(kind, shard)).lag for shard in range(backend.shards)]
+            )
+        except Unavailable as error:
+            yield Finding(
+                "problem", str(error), f"wait if Redis is being rebuilt; otherwise {start}"
+            )
+            continue
+        text = f"{workers} {kind} worker(s) have {lag:,} records to read"
+        yield (
+            Finding("warning", text, f"add workers, up to {backend.shards}")
+            if lag > MUCH_LAG
+            else Finding("ok", text)
+        )
+        if kind == "join":
+            held_ms = backend.now_ms() - await backend.earliest_deadline_ms()
+            fix = "a shard is down or behind, or a producer has left a transaction open on a source"
+            yield (
+                Finding(
+                    "problem",
+                    f"timeouts have been held for {held_ms / 1000:,.0f} s",
+                    f"{fix}: end that",
+                )
+                if held_ms > HELD_MS
+                else Finding("ok", "no timeout is held")
+            )

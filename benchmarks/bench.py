@@ -1,0 +1,147 @@
+"""Servers, backlogs and stopwatches for the benchmarks."""
+
+import random
+import tempfile
+import time
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from tests.servers.deployment import Deployment
+from tests.servers.kafka import LocalKafka
+from tests.servers.redis import LocalRedis
+
+SHARDS = 12
+# A join's second event comes this many events after its first.
+DISTANCE = 100_000
+NODE = {
+    "_id": "checkout",
+    "timeoutSeconds": 86_400,
+    "inputNodes": [{"nodeId": "A"}, {"nodeId": "B"}],
+}
+PAYLOAD = b'{"amount":5000,"currency":"EUR","note":"%b"}' % (b"x" * 158)
+
+
+def execution_id(number):
+    return str(uuid.UUID(int=number * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128)).encode()
+
+
+def event(number, branch, node=b"checkout", payload=PAYLOAD):
+    """A key, and a value of about 300 bytes."""
+    key = execution_id(number)
+    return key, b'{"mergeNodeId":"%b","executionId":"%b","nodeId":"%b","payload":%b}' % (
+        node,
+        key,
+        branch,
+        payload,
+    )
+
+
+def pairs(joins, first=0, distance=DISTANCE, node=lambda _number: b"checkout", payload=PAYLOAD):
+    behind = min(distance // 2, joins)
+    for step in range(joins + behind):
+        if step < joins:
+            yield event(first + step, b"A", node(step), payload)
+        if step >= behind:
+            yield event(first + step - behind, b"B", node(step - behind), payload)
+
+
+def fill(deployment, records, topic="events", keyed=True):
+    settings = {"linger.ms": 20, "batch.size": 100_000, "queue.buffering.max.kbytes": 100_000}
+    producer, name, rng = deployment.producer(**settings), deployment.topic(topic), random.Random(0)
+    for key, value in records:
+        while True:
+            try:
+                producer.produce(name, value, key, partition=-1 if keyed else rng.randrange(SHARDS))
+                break
+            except BufferError:
+                producer.poll(0.01)
+    assert producer.flush(120) == 0
+
+
+@dataclass
+class Measured:
+    """Over the timed part of a backlog. CPU is in microseconds an event."""
+
+    rate: float
+    worker_us: float
+    broker_us: float
+    redis_us: float
+    memory_mb: float
+
+    @property
+    def total_us(self):
+        return self.worker_us + self.broker_us + self.redis_us
+
+
+def cpu_s(*processes):
+    return sum(sum(psutil.Process(process.child.pid).cpu_times()[:2]) for process in processes)
+
+
+def peak_mb(process):
+    status = Path(f"/proc/{process.child.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+class Bench:
+    def __init__(self, folder, kafka, redis):
+        self.folder, self.kafka, self.redis = folder, kafka, redis
+
+    @contextmanager
+    def deployment(self, *nodes):
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        with Deployment(self.kafka.servers, self.redis.url, folder, SHARDS) as deployment:
+            deployment.apply(*nodes or [NODE])
+            yield deployment
+        self.flush(deployment)
+        deployment.remove()
+
+    def flush(self, deployment):
+        with deployment.redis() as client:
+            client.flushall()
+
+    def watch(self, workers, progress, goal, events, span=(0.3, 0.97), timeout_s=900):
+        """Wait until `progress()` reaches `goal`, which takes `events`, timing only a span of that."""
+        marks, give_up_at = [], time.monotonic() + timeout_s
+        for share in (*span, 1):
+            while (done := progress()) < share * goal:
+                assert time.monotonic() < give_up_at, f"stuck at {done} of {goal}"
+                assert all(worker.running for worker in workers), workers[0].output()[-3000:]
+                time.sleep(0.05)
+            cpu = cpu_s(*workers), cpu_s(*self.kafka.brokers), cpu_s(self.redis)
+            marks.append((done, time.monotonic(), *cpu))
+        done, seconds, *cpu = (end - start for start, end in zip(*marks[:2], strict=True))
+        count = done / goal * events
+        return Measured(
+            count / seconds, *(1e6 * used / count for used in cpu), max(map(peak_mb, workers))
+        )
+
+
+def written(deployment, topic):
+    """Counts a topic's records from now on. The few markers of transactions count too."""
+    partitions = [(deployment.topic(topic), number) for number in range(SHARDS)]
+    before = sum(deployment.ends(partitions).values())
+    return lambda: sum(deployment.ends(partitions).values()) - before
+
+
+@contextmanager
+def servers():
+    with tempfile.TemporaryDirectory(prefix="fanin-bench-") as name:
+        folder = Path(name)
+        with (
+            LocalKafka(folder, settings=lambda _: {"log.segment.delete.delay.ms": 0}) as kafka,
+            LocalRedis(folder) as redis,
+        ):
+            yield Bench(folder, kafka, redis)
+
+
+def percentile(values, share):
+    return sorted(values)[min(int(len(values) * share), len(values) - 1)]
+
+
+def print_table(header, rows):
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

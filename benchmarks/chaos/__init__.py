@@ -1,0 +1,1 @@
+"""Steady load on three brokers and real workers, under faults, checked from the public topics."""

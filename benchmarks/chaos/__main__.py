@@ -1,0 +1,155 @@
+"""`python -m benchmarks.chaos`: exits 0 only if nothing was lost, repeated, false or miscounted."""
+
+import multiprocessing
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from itertools import cycle, islice
+from pathlib import Path
+
+import click
+
+from tests.servers.deployment import Deployment
+from tests.servers.kafka import LocalKafka
+from tests.servers.processes import free_port, until
+from tests.servers.redis import LocalRedis
+
+from . import check, load
+from .faults import Faults
+from .proxy import Proxies
+
+SHARDS = 6
+RECOVERY_S = 180
+
+
+def start_servers(stack, folder):
+    """Workers reach every server through a proxy; the load and the checker go straight there."""
+    fronts, backs, redis_port = (
+        [free_port() for _ in range(3)],
+        [free_port() for _ in range(3)],
+        free_port(),
+    )
+
+    def settings(number):
+        return {
+            "listeners": f"PROXIED://127.0.0.1:{backs[number]}",
+            "advertised.listeners": f"PLAINTEXT://127.0.0.1:{{port}},PROXIED://127.0.0.1:{fronts[number]}",
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,PROXIED:PLAINTEXT",
+            "broker.session.timeout.ms": 4000,
+            "broker.heartbeat.interval.ms": 500,
+            "replica.lag.time.max.ms": 6000,
+        }
+
+    # Three brokers share a small machine, where the optimising compiler costs more than it saves.
+    kafka = stack.enter_context(
+        LocalKafka(folder, 3, settings, java_flags=["-XX:TieredStopAtLevel=1"])
+    )
+    primary = stack.enter_context(LocalRedis(folder, config="repl-diskless-sync-delay 0\n"))
+    proxies = stack.enter_context(
+        Proxies(dict(zip(fronts, backs, strict=True)) | {redis_port: primary.port})
+    )
+    deployment = stack.enter_context(
+        Deployment(kafka.servers, f"redis://127.0.0.1:{redis_port}", folder, SHARDS)
+    )
+    until(lambda: len(deployment.admin.list_topics(timeout=60).brokers) == 3, "three brokers")
+    deployment.env["FANIN_KAFKA"] = ",".join(f"127.0.0.1:{port}" for port in fronts)
+    return deployment, kafka, proxies, redis_port, primary
+
+
+def wait_until_all_flows(deployment):
+    """Every shard is publishing results, timeouts and replies again."""
+    partitions = [
+        (deployment.topic(name), n)
+        for name in ("merged", "timeouts", "replies")
+        for n in range(SHARDS)
+    ]
+
+    before = deployment.ends(partitions)
+
+    def flowing():
+        # A fence leaves a marker, which is not yet a result.
+        return all(end > before[place] + 1 for place, end in deployment.ends(partitions).items())
+
+    until(flowing, "every shard to flow again", RECOVERY_S, every_s=0.25)
+
+
+def chaos(folder, at_least, fault_count, rate, seed):
+    with ExitStack() as stack:
+        deployment, kafka, *more = start_servers(stack, folder)
+        deployment.apply(load.NODE)
+        faults = Faults(random.Random(seed), deployment, kafka, *more, stack)
+        for worker in faults.joiners + faults.accumulators:
+            worker.wait_until_ready()
+        assert deployment.config("internal.join.changelog")["min.insync.replicas"] == "2"
+        for kind in ("join", "accumulator"):
+            # So that recoveries meet changelogs that have been compacted.
+            deployment.alter_topic(f"internal.{kind}.changelog", segment_ms=20_000)
+
+        spawning = multiprocessing.get_context("spawn")
+        may_stop = stack.enter_context(spawning.Manager()).Event()
+        most = at_least + rate * RECOVERY_S * fault_count
+        pool = stack.enter_context(ProcessPoolExecutor(1, spawning))
+        stack.callback(may_stop.set)
+        loading = pool.submit(
+            load.run, kafka.servers, deployment.prefix, SHARDS, rate, at_least, most, may_stop
+        )
+        done, began = Counter(), time.monotonic()
+        for number, fault in enumerate(islice(cycle(faults.all()), fault_count), 1):
+            wait_until_all_flows(deployment)
+            name = fault.__name__.replace("_", " ")
+            print(
+                f"{time.monotonic() - began:5.0f} s  fault {number}: {name}",
+                file=sys.stderr,
+                flush=True,
+            )
+            fault()
+            done[name] += 1
+        wait_until_all_flows(deployment)
+        may_stop.set()
+        acknowledged, commands = loading.result()
+        joins = len(acknowledged["A"])
+
+        def idle():
+            counted = sum(worker.metric("fanin_waiting_joins") for worker in faults.joiners)
+            return not counted and not deployment.lag("join") and not deployment.lag("accumulator")
+
+        until(idle, "the workers to finish", 600, every_s=1)
+        assert all(
+            w.running and "Traceback" not in w.output()
+            for w in faults.joiners + faults.accumulators
+        )
+        found = check.check_joins(deployment, acknowledged) | check.check_increments(
+            deployment, joins, commands
+        )
+        return {"faults": done.total(), **done, "seconds": round(time.monotonic() - began), **found}
+
+
+@click.command(help=__doc__)
+@click.option(
+    "--joins",
+    default=1_000_000,
+    show_default=True,
+    help="At least so many, and as many increments.",
+)
+@click.option("--faults", default=100, show_default=True)
+@click.option("--rate", default=1500, show_default=True, help="Joins a second.")
+@click.option("--seed", default=0, show_default=True)
+def main(joins, faults, rate, seed):
+    with tempfile.TemporaryDirectory(prefix="fanin-chaos-") as name:
+        try:
+            found = chaos(Path(name), joins, faults, rate, seed)
+        except Exception:
+            for log in sorted(Path(name).glob("worker-*.log")):
+                print(f"--- {log.name}\n{log.read_text()[-3000:]}", file=sys.stderr)
+            raise
+    for what, count in found.items():
+        print(f"{count:>12,}  {what}")
+    sys.exit(any(found[name] for name in check.MUST_BE_ZERO))
+
+
+if __name__ == "__main__":
+    main()

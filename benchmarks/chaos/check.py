@@ -1,0 +1,122 @@
+"""The independent checker. It knows nothing of fanin but its public topics."""
+
+import json
+from collections import Counter
+from datetime import datetime
+
+import confluent_kafka
+
+from .load import KEYS, TIMEOUT_S
+
+
+def committed(deployment, *names):
+    settings = {
+        "group.id": "unused",
+        "isolation.level": "read_committed",
+        "enable.auto.commit": False,
+    }
+    consumer = confluent_kafka.Consumer(
+        deployment.client_settings
+        | settings
+        | {"enable.partition.eof": True, "fetch.queue.backoff.ms": 10}
+    )
+    left = {
+        (deployment.topic(name), number) for name in names for number in range(deployment.shards)
+    }
+    consumer.assign(
+        [confluent_kafka.TopicPartition(*place, confluent_kafka.OFFSET_BEGINNING) for place in left]
+    )
+    while left:
+        for message in consumer.consume(10_000, 0.2):
+            if not message.error():
+                yield message
+            elif message.error().code() == confluent_kafka.KafkaError._PARTITION_EOF:
+                left.discard((message.topic(), message.partition()))
+    consumer.close()
+
+
+def _ms(text):
+    return round(datetime.fromisoformat(text).timestamp() * 1000)
+
+
+def check_joins(deployment, acknowledged):
+    joins, found = len(acknowledged["A"]), Counter()
+    appended = {branch: [None] * joins for branch in "AB"}
+    seen, results = {branch: [0] * joins for branch in "AB"}, [0] * joins
+    for message in committed(deployment, "events"):
+        event = json.loads(message.value())
+        assert appended[event["nodeId"]][event["executionId"]] is None, (
+            "the load sent an event twice"
+        )
+        appended[event["nodeId"]][event["executionId"]] = message.timestamp()[1]
+    for message in committed(deployment, "merged", "timeouts", "failed"):
+        result = json.loads(message.value())
+        number, times = (
+            int(result["executionId"]),
+            [_ms(branch["receivedAt"]) for branch in result["branches"]],
+        )
+        results[number] += 1
+        found[result["outcome"]] += 1
+        for branch, at in zip(result["branches"], times, strict=True):
+            seen[branch["webhookId"]][number] += 1
+            found["wrong results"] += (branch["payload"], at) != (
+                number,
+                appended[branch["webhookId"]][number],
+            )
+        if result["outcome"] == "merged":
+            found["merged in their last second"] += (
+                0 <= TIMEOUT_S * 1000 - (max(times) - min(times)) <= 1000
+            )
+            continue
+        deadline, missing = _ms(result["completedAt"]), result["missingBranches"][0]["webhookId"]
+        early = deadline != times[0] + TIMEOUT_S * 1000 or message.timestamp()[1] < deadline
+        found["false timeouts"] += early or acknowledged[missing][number] <= deadline
+        # While a broker is dead, a leader can stamp an event long before it can acknowledge it.
+        found["timed out with an event stamped but not yet acknowledged"] += (
+            appended[missing][number] or 2**62
+        ) <= deadline
+    for message in committed(deployment, "discarded", "dead-letters"):
+        event = json.loads(message.value())
+        seen[event["nodeId"]][event["executionId"]] += 1
+        found["wrong results"] += dict(message.headers())["fanin.reason"] != b"late"
+    counts = [
+        *results,
+        *(n for b in "AB" for n, at in zip(seen[b], appended[b], strict=True) if at),
+    ]
+    return {
+        "joins": joins,
+        **found,
+        "lost": counts.count(0),
+        "repeated": sum(n > 1 for n in counts),
+    }
+
+
+def check_increments(deployment, increments, commands):
+    replies, totals, failed, backwards = [0] * commands, Counter(), 0, 0
+    for message in committed(deployment, "replies"):
+        replies[int(dict(message.headers())["fanin.correlation"])] += 1
+        failed += not json.loads(message.value())["ok"]
+    for message in committed(deployment, "values"):
+        backwards += int(message.value()) <= totals[message.key()]
+        totals[message.key()] = int(message.value())
+    wanted = {b"chaos/%d" % key: increments // KEYS for key in range(KEYS)}
+    return {
+        "increments": increments,
+        "total": totals.total(),
+        "wrong totals": sum(totals[key] != total for key, total in wanted.items())
+        + backwards
+        + failed,
+        "replies lost": replies.count(0),
+        "replies repeated": sum(count > 1 for count in replies),
+    }
+
+
+MUST_BE_ZERO = (
+    "lost",
+    "repeated",
+    "false timeouts",
+    "wrong results",
+    "wrong totals",
+    "replies lost",
+    "replies repeated",
+)

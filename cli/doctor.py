@@ -1,0 +1,17 @@
+"""`fanin doctor`."""
+
+from ..backends.diagnosis import diagnose
+from ..backends.settings import Settings
+from .logs import silence_libraries
+from .output import print_text
+
+
+async def doctor(settings: Settings) -> int:
+    silence_libraries()
+    status = 0
+    async for finding in diagnose(settings):
+        print_text(f"{finding.level:8} {finding.text}")
+        if finding.fix:
+            print_text(f"{'':8} fix: {finding.fix}")
+        status |= finding.level == "problem"
+    return status

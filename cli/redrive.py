@@ -1,0 +1,87 @@
+"""`fanin redrive`: pick dead letters, and print them or send them in again."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from tempfile import TemporaryFile
+
+from ..backends.interface import Backend
+from ..schemas.errors import Invalid
+from ..schemas.events import parse_event
+from ..schemas.jsontext import one_line
+from ..schemas.records import Rejection
+from .output import counted, note, print_lines
+
+PAGE_SIZE = 1000
+BATCH_BYTES = 256 * 1024
+
+
+@dataclass
+class Choice:
+    """Empty fields allow all. Times are as fanin writes them, which sort as text."""
+
+    reasons: tuple[str, ...]
+    node_id: str | None
+    since: str | None
+    until: str | None
+
+    def allows(self, letter: Rejection) -> bool:
+        return (
+            (not self.reasons or letter.reason in self.reasons)
+            and self.node_id in (None, letter.merge_node_id)
+            and (self.since or "") <= letter.at <= (self.until or letter.at)
+        )
+
+
+async def redrive(backend: Backend, choice: Choice, *, printing: bool, dry_run: bool) -> int:
+    """Dead letters stay where they are: sending an event twice is safe while its join is remembered."""
+    reasons: Counter[str] = Counter()
+    unsendable = 0
+    # They come newest first, and wait on disk to go out oldest first.
+    with TemporaryFile() as spool:
+        places = []
+        async for letter in _chosen(backend, choice):
+            text = one_line(bytes(letter.record.value))
+            if not printing and not _is_event(text):
+                unsendable += 1
+                continue
+            reasons[letter.reason or "unknown"] += 1
+            places.append((spool.tell(), spool.write(text)))
+        batch: list[bytes] = []
+        size = 0
+        while places and (printing or not dry_run):
+            start, length = places.pop()
+            spool.seek(start)
+            batch.append(spool.read(length))
+            if (size := size + length) > BATCH_BYTES or not places:
+                if printing:
+                    print_lines(batch)
+                else:
+                    await backend.send(batch)
+                batch, size = [], 0
+    doing = "printed" if printing else "would send" if dry_run else "sent"
+    kinds = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
+    note(f"{doing} {counted(reasons.total(), 'dead letter')}" + (f": {kinds}" if kinds else ""))
+    if unsendable:
+        note(
+            f"{unsendable:,} more are not valid events: mend them with --print | jq -c ... | fanin send -"
+        )
+    return 1 if unsendable else 0
+
+
+async def _chosen(backend: Backend, choice: Choice) -> AsyncIterator[Rejection]:
+    cursor = None
+    while True:
+        page = await backend.dead_letters(cursor, PAGE_SIZE)
+        for letter in filter(choice.allows, page.items):
+            yield letter
+        if (cursor := page.next) is None or page.items[0].at < (choice.since or ""):
+            return
+
+
+def _is_event(text: bytes) -> bool:
+    try:
+        parse_event(text)
+    except Invalid:
+        return False
+    return True

@@ -1,0 +1,28 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT
+
+
+@pytest.mark.timeout(600)
+def test_a_short_chaos_run_with_each_fault_once():
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.chaos",
+        "--joins",
+        "10000",
+        "--faults",
+        "11",
+        "--rate",
+        "300",
+    ]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    found = {
+        what: int(count.replace(",", ""))
+        for count, what in (line.split(None, 1) for line in done.stdout.splitlines())
+    }
+    assert found["merged"] + found["timed_out"] == found["joins"] == found["total"] >= 10_000

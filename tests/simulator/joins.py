@@ -1,0 +1,172 @@
+"""Traffic for the join worker, and the check of promises 1 to 3 from the public topics alone."""
+
+import asyncio
+import json
+from collections import Counter, defaultdict
+
+from fanin.backends.ports import Partition
+from fanin.engine.nodes.catalog import Catalog, Write
+from fanin.engine.nodes.changes import propose
+from fanin.engine.records import header
+from fanin.schemas.jsontext import dumps
+from fanin.schemas.nodes import parse_node
+from fanin.schemas.times import parse_time
+from tests.support import TOPICS, chained, event, node
+
+from .clock import true_ms
+from .kafka import BROKER_SKEW_MS, Transaction
+
+TIMEOUT_MS = 600
+OWN_TOPIC = "payments"
+_PAID = {
+    "nodeId": "A",
+    "topic": OWN_TOPIC,
+    "executionIdFrom": "value.executionId",
+    "startFrom": "earliest",
+}
+NODES = {
+    "pair": node("pair"),
+    "race": node("race", mode="first"),
+    "down": node("down", [chained("pair"), "B"], failFast=False),
+    "idle": node("idle", "ABC", timeoutFrom="last_event"),
+    "brief": node("brief", "A", rememberSeconds=0.5),
+    "own": node("own", [_PAID, "B"]),
+    "moved": node("moved"),
+}
+
+
+class JoinTraffic:
+    def __init__(self, world):
+        self._world, self._rng = world, world.rng
+        self._catalog, self._serial = Catalog(TOPICS), 0
+        world.kafka.create(OWN_TOPIC, world.rng.randint(1, 3))
+        self._define(*(fields for name, fields in NODES.items() if name not in ("own", "moved")))
+        self._define(NODES["moved"], timeoutSeconds=None)
+
+    async def run(self, seconds):
+        world, rng = self._world, self._rng
+        # These change while workers come and go: a new topic to read from its start, and new deadlines.
+        own_from = rng.random() * seconds
+        world.later(own_from, self._define, NODES["own"])
+        world.later(rng.random() * seconds, lambda: world.kafka.create(OWN_TOPIC, 4))
+        world.later(seconds, lambda: self._define(NODES["moved"], move_pending=True))
+        for number in range(40):
+            name, began = rng.choice(list(NODES)), rng.random() * seconds
+            partition = rng.choice([None, rng.randrange(12)])
+            targets = [(name, given["nodeId"]) for given in NODES[name]["inputNodes"]]
+            for target, branch in (
+                [("pair", "A"), ("pair", "B"), targets[1]] if name == "down" else targets
+            ):
+                for _ in range(1 if name == "brief" else rng.choice([0, 1, 1, 1, 1, 2])):
+                    near_deadline = TIMEOUT_MS / 1000 + rng.uniform(-0.15, 0.15)
+                    at = began + (
+                        0
+                        if branch == "A"
+                        else rng.choice([rng.random() * 0.3, near_deadline, near_deadline])
+                    )
+                    if target != "own" or branch == "A" or at > own_from:
+                        world.later(at, self._send, target, f"e{number}", branch, partition)
+        await asyncio.sleep(seconds + 1)
+
+    async def probe(self):
+        """With nothing else going on, a timeout comes within half a second."""
+        self._send("idle", "probe", "A", None)
+        await asyncio.sleep(TIMEOUT_MS / 1000 + 0.5)
+        assert b"probe" in [
+            entry.record.key for entry in self._world.kafka.committed(TOPICS.timeouts)
+        ], "no timeout"
+
+    def settled(self):
+        results = self._world.kafka.committed(
+            TOPICS.merged, TOPICS.timeouts, TOPICS.failed, TOPICS.discarded
+        )
+        text = b"".join(entry.record.value for entry in results)
+        return all(b'"serial":%d}' % serial in text for serial in self._sent())
+
+    def _define(self, *nodes, move_pending=False, **fields):
+        parsed = [parse_node({"timeoutSeconds": TIMEOUT_MS / 1000} | own | fields) for own in nodes]
+        write = Write(
+            str(self._catalog.revision),
+            propose(self._catalog, parsed, true_ms(), "", move_pending=move_pending)[0],
+        )
+        self._catalog = self._catalog.after(write)
+        self._world.kafka.logs[Partition(TOPICS.nodes, 0)].append(None, dumps(write))
+
+    def _send(self, name, execution, branch, partition):
+        kafka, rng = self._world.kafka, self._rng
+        self._serial += 1
+        value = event(
+            branch,
+            execution,
+            name,
+            payload={"pad": "x" * rng.choice([0, 0, 5000]), "serial": self._serial},
+        )
+        topic = OWN_TOPIC if (name, branch) == ("own", "A") else TOPICS.events
+        log = kafka.logs[
+            Partition(
+                topic, (rng.randrange(12) if partition is None else partition) % kafka.counts[topic]
+            )
+        ]
+        transaction = Transaction() if self._world.stormy and rng.random() < 0.1 else None
+        log.append(None, dumps(value), transaction=transaction)
+        if transaction:
+            self._world.note("a producer held a transaction open")
+            self._world.later(
+                rng.random() * 1.5, kafka.end, transaction, rng.choice(["committed", "aborted"])
+            )
+
+    def _sent(self):
+        entries = self._world.kafka.committed(TOPICS.events, OWN_TOPIC)
+        return {
+            (value := json.loads(e.record.value))["payload"]["serial"]: (value, e.record)
+            for e in entries
+        }
+
+    def check(self):
+        kafka, sent, places = self._world.kafka, self._sent(), Counter()
+        reports = defaultdict(list)
+        for value, record in sent.values():
+            reports[value["mergeNodeId"], value["executionId"], value["nodeId"]].append(record)
+        ended = set()
+        for entry in kafka.committed(TOPICS.merged, TOPICS.timeouts, TOPICS.failed):
+            result = json.loads(entry.record.value)
+            join = result["mergeNodeId"], result["executionId"]
+            assert join not in ended, f"promise 1: two results for {join}"
+            ended.add(join)
+            for branch in result["branches"]:
+                if branch["webhookId"] != "pair":
+                    places[branch["payload"].get("payload", branch["payload"])["serial"]] += 1
+            _check_time(result, entry, reports)
+        for entry in kafka.committed(TOPICS.discarded, TOPICS.dead_letters):
+            assert header(entry.record.headers, "fanin.reason") in (b"duplicate", b"late")
+            if (value := json.loads(entry.record.value))["nodeId"] != "pair":
+                places[value["payload"]["serial"]] += 1
+        assert places == Counter(list(sent)), "promise 2: an event vanished, or counted twice"
+        wanted = {key[:2] for key in reports} | {
+            ("down", key[1]) for key in reports if key[0] == "pair"
+        }
+        assert ended == wanted, f"promise 1: no result for {wanted - ended}"
+
+
+def _check_time(result, entry, reports):
+    join = name, _ = result["mergeNodeId"], result["executionId"]
+    times = [parse_time(branch["receivedAt"], "") for branch in result["branches"]]
+    if result["outcome"] == "timed_out":
+        deadline = parse_time(result["completedAt"], "")
+        assert deadline - TIMEOUT_MS in ([max(times)] if name == "idle" else times), (
+            f"promise 3: {join}'s deadline"
+        )
+        assert entry.true_ms + BROKER_SKEW_MS >= deadline, f"promise 3: {join} timed out early"
+        for missing in result["missingBranches"]:
+            on_time = [
+                r for r in reports.get((*join, missing["webhookId"]), ()) if r.at <= deadline
+            ]
+            assert not on_time, f"promise 3: {join} timed out though {missing} was on time"
+    elif name == "pair":
+        first, others = reports[*join, "A"][0], reports[*join, "B"]
+        firsts = reports[*join, "A"]
+        # Only within a partition is it certain which came first.
+        if all(r.origin == first.origin for r in firsts + others):
+            assert abs(others[0].at - first.at) <= TIMEOUT_MS, (
+                f"promise 3: {join} took a late event"
+            )

@@ -1,0 +1,75 @@
+"""One seed: a storm of faults under traffic, calm until all is done, and the checks."""
+
+import asyncio
+import logging
+
+from tests.support import TOPICS
+
+from .accumulator import AccumulatorTraffic
+from .clock import VirtualLoop
+from .joins import JoinTraffic
+from .world import World
+
+CALM_S = 40
+
+
+class _Faults(logging.Handler):
+    def __init__(self):
+        super().__init__(logging.ERROR)
+        self.seen = []
+
+    def emit(self, record):
+        self.seen.append(self.format(record))
+
+
+async def _history(seed, faults):
+    world = World(seed)
+    traffic = (JoinTraffic if world.kind == "join" else AccumulatorTraffic)(world)
+    for _ in range(world.rng.randint(1, 3)):
+        world.join()
+    seconds = world.rng.choice([3, 3, 6, 14])
+    await asyncio.gather(world.storm(seconds), traffic.run(seconds))
+    # Time for the frozen to wake, for producers' transactions to end, and for the last deal.
+    await asyncio.sleep(3.5)
+    for _ in range(CALM_S * 2):
+        if faults.seen or (
+            traffic.settled() and all(member.keeper.ready for member in world.members)
+        ):
+            break
+        await asyncio.sleep(0.5)
+    assert not faults.seen, faults.seen[0]
+    await asyncio.sleep(2.5)
+    await traffic.probe()
+    await asyncio.sleep(0.3)
+    traffic.check()
+    _check_redis(world)
+    return world
+
+
+def _check_redis(world):
+    for partition, log in world.kafka.logs.items():
+        if partition.topic == TOPICS.changelog(world.kind):
+            keys = world.redis.shards[partition.number]
+            truth = {
+                e.record.key: e.record.value
+                for e in log.committed()
+                if e.record.offset < keys.position
+            }
+            assert keys.entries == {key: value for key, value in truth.items() if value}, (
+                "Redis has drifted"
+            )
+            assert {key[:1] for key in keys.entries} <= {b"c", b"m", b"V"}, "state was left behind"
+
+
+def simulate(seed):
+    """The world as it ended. Raises `AssertionError` if a promise was broken."""
+    faults, log = _Faults(), logging.getLogger("fanin")
+    log.addHandler(faults)
+    try:
+        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+            return runner.run(_history(seed, faults))
+    except AssertionError as error:
+        error.add_note(f"replay with: python -m tests.simulator {seed}")
+        raise
+    finally:
+        log.removeHandler(faults)

@@ -1,0 +1,77 @@
+import logging
+import os
+import subprocess
+import sys
+from collections import Counter, defaultdict
+
+import pytest
+
+from fanin.engine.joins.machine import Machine
+from fanin.workers import rounds
+from tests.support import ROOT
+
+from . import kafka, redis
+from .run import simulate
+
+
+@pytest.fixture(autouse=True)
+def quiet(caplog):
+    caplog.set_level(logging.ERROR, "fanin")
+
+
+def test_a_fixed_set_of_seeds_keeps_the_promises_and_reaches_every_rare_path():
+    reached = sum((simulate(seed).notes for seed in range(120)), Counter())
+    assert set(reached) == {
+        "a process crashed",
+        "a zombie was fenced",
+        "a commit in doubt had happened",
+        "a producer held a transaction open",
+        "Redis was found empty",
+        "Redis was found rolled back",
+        "an old copy was wiped",
+        "an event was held",
+        "marks were swept",
+    }
+
+
+async def no_inbox_wait(*_):
+    return defaultdict(int)
+
+
+SAFEGUARDS = {
+    "the fence": (kafka.Cluster, "fence", lambda *_: None),
+    "the position check": (redis.Copy, "is_at_position", lambda *_: True),
+    "the wait for checkpoints": (rounds._Marks, "passed_by", lambda *_: True),
+    "the wait for the inbox": (rounds.Rounds, "_inbox_ends", no_inbox_wait),
+    "holding events past a deadline": (Machine, "_must_wait", lambda *_: False),
+}
+
+
+@pytest.mark.parametrize("safeguard", SAFEGUARDS)
+def test_it_notices_when_a_safeguard_is_taken_out(safeguard, monkeypatch):
+    monkeypatch.setattr(*SAFEGUARDS[safeguard])
+
+    def breaks_a_promise(seed):
+        try:
+            simulate(seed)
+        except AssertionError as error:
+            return str(error).startswith("promise")
+        return False
+
+    assert any(map(breaks_a_promise, range(200)))
+
+
+def test_a_seed_replays_the_same_history_in_another_process():
+    script = (
+        "from tests.simulator.run import simulate\n"
+        "for world in map(simulate, (0, 1, 2)):\n"
+        "    print([entry.record for entry in world.kafka.committed(*world.kafka.counts)\n"
+        "           if not entry.record.topic.endswith('nodes')])"
+    )
+    histories = {
+        subprocess.check_output(
+            [sys.executable, "-c", script], cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": salt}
+        )
+        for salt in "12"
+    }
+    assert len(histories) == 1

@@ -1,0 +1,208 @@
+"""Worker processes, the group that deals shards to them, and everything that can go wrong."""
+
+import asyncio
+import random
+from collections import Counter
+from types import SimpleNamespace
+
+from fanin.backends.node_log import NodeLog
+from fanin.engine.accumulator.rules import AccumulatorRules
+from fanin.engine.joins.rules import JoinRules
+from fanin.schemas.errors import Unavailable
+from fanin.workers.context import Context
+from fanin.workers.keeper import Keeper
+from fanin.workers.rounds import Rounds
+from tests.support import TOPICS
+
+from . import kafka, redis
+
+SESSION_S = 0.6
+_NO_METRICS = SimpleNamespace(
+    committed=lambda *_: None, recoveries=SimpleNamespace(inc=lambda: None)
+)
+
+
+class Process:
+    """Every call to a server goes through `call`, so a fault can come between any two steps."""
+
+    def __init__(self, world):
+        self.world = world
+        # A task that nothing refers to would be collected in mid-wait.
+        world.processes.append(self)
+        self.awake = asyncio.Event()
+        self.awake.set()
+        self.dead = False
+        self._slow = {}
+        broker = kafka.Broker(world.kafka, self, world.rng.randint(-60_000, 60_000))
+        context = Context(
+            world.kind,
+            TOPICS,
+            world.shards,
+            broker,
+            NodeLog(broker, TOPICS),
+            JoinRules if world.kind == "join" else lambda *_: AccumulatorRules(TOPICS),
+            lambda shard: redis.Copy(world.redis, self, shard),
+            lambda shard: redis.View(world.redis, self, shard),
+            _NO_METRICS,
+        )
+        self.keeper = Keeper(context)
+        self._rounds = asyncio.create_task(Rounds(context, lambda: self.keeper.running).run())
+
+    async def travel(self):
+        world = self.world
+        slow = world.stormy and world.rng.random() < 0.02
+        await asyncio.sleep(world.rng.random() * (0.3 if slow else 0.004))
+        if world.stormy and not self.dead and world.rng.random() < world.mishap_rate:
+            world.rng.choice([world.crash, world.freeze, world.freeze])(self)
+        await self.awake.wait()
+
+    async def call(self, effect, *arguments):
+        loss = self.world.rng.random() / self.world.mishap_rate if self.world.stormy else 9
+        await self.travel()
+        if loss < 2:
+            raise Unavailable("the request was lost")
+        result = effect(*arguments)
+        await self.travel()
+        if loss < 4:
+            raise Unavailable("the reply was lost")
+        return result
+
+    def is_slow(self, partition):
+        now = asyncio.get_running_loop().time()
+        if self.world.stormy and self.world.rng.random() < 0.03:
+            self._slow[partition] = now + self.world.rng.random() * 0.5
+        return now < self._slow.get(partition, 0)
+
+    async def stop(self):
+        self._rounds.cancel()
+        await self.keeper.stop()
+
+
+class World:
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
+        self.kind = "accumulator" if seed % 3 == 2 else "join"
+        self.shards = rng.randint(1, 3)
+        self.mishap_rate = rng.choice([0.0003, 0.001, 0.003])
+        self.stormy = False
+        self.kafka, self.redis = kafka.Cluster(rng), redis.Server()
+        self.notes = Counter()
+        self.members, self.processes, self._tasks, self._snapshots = [], [], set(), []
+        self._deals = 0
+        outputs = (
+            TOPICS.merged,
+            TOPICS.timeouts,
+            TOPICS.failed,
+            TOPICS.discarded,
+            TOPICS.dead_letters,
+        )
+        for topic in (*outputs, TOPICS.replies, TOPICS.values, TOPICS.nodes):
+            self.kafka.create(topic, 1)
+        self.kafka.create(TOPICS.source(self.kind), rng.randint(1, 4))
+        self.kafka.create(TOPICS.inbox(self.kind), self.shards)
+        self.kafka.create(TOPICS.changelog(self.kind), self.shards)
+
+    def note(self, what):
+        self.notes[what] += 1
+
+    def spawn(self, work):
+        self._tasks.add(asyncio.create_task(work))
+
+    def later(self, seconds, action, *arguments):
+        asyncio.get_running_loop().call_later(seconds, action, *arguments)
+
+    def join(self, process=None):
+        if process is None or not (process.dead or process in self.members):
+            self.members.append(process or Process(self))
+            self._deal()
+
+    def _leave(self, process):
+        if process in self.members:
+            self.members.remove(process)
+            self._deal()
+
+    def _deal(self):
+        self._deals += 1
+        owners = [self.rng.choice(self.members or [None]) for _ in range(self.shards)]
+        for member in self.members:
+            self.spawn(
+                self._tell(
+                    member, {n for n, owner in enumerate(owners) if owner is member}, self._deals
+                )
+            )
+
+    async def _tell(self, member, shards, deal):
+        await member.awake.wait()
+        if deal == self._deals:
+            member.keeper.deal(None)
+        await asyncio.sleep(self.rng.random() * 0.1)
+        await member.awake.wait()
+        if deal == self._deals:
+            member.keeper.deal(shards)
+
+    def crash(self, process):
+        """It stands still for ever."""
+        self.note("a process crashed")
+        process.dead = True
+        process.awake.clear()
+        self.later(SESSION_S, self._leave, process)
+        self.later(self.rng.random() * 2, self.join)
+
+    def freeze(self, process):
+        """It wakes still believing that its shards are its own, and hears otherwise only later."""
+
+        def expel():
+            if not process.awake.is_set():
+                self._leave(process)
+
+        def wake():
+            if not process.dead:
+                process.awake.set()
+                self.later(self.rng.random() * 0.5, self.join, process)
+
+        if process.awake.is_set():
+            process.awake.clear()
+            self.later(SESSION_S, expel)
+            self.later(self.rng.random() * 2.5, wake)
+
+    async def storm(self, seconds):
+        self.stormy = True
+        loop = asyncio.get_running_loop()
+        end = loop.time() + seconds
+        while loop.time() < end:
+            await asyncio.sleep(self.rng.random() * 0.6)
+            self._snapshots.append(self.redis.snapshot())
+            self.rng.choice(
+                [
+                    self._scale,
+                    self._roll_back,
+                    self._roll_back,
+                    self._flush,
+                    self.compact,
+                    list,
+                    list,
+                ]
+            )()
+        self.stormy = False
+
+    def _scale(self):
+        if len(self.members) < self.rng.randint(2, 3):
+            self.join()
+        elif (process := self.rng.choice(self.members)).awake.is_set():
+            process.dead = True
+            self._leave(process)
+            self.spawn(process.stop())
+
+    def _roll_back(self):
+        place = self.rng.choice(
+            [0, max(len(self._snapshots) - 2, 0), self.rng.randrange(len(self._snapshots))]
+        )
+        self.redis.shards = self._snapshots.pop(place)
+
+    def _flush(self):
+        self.redis.shards = {}
+
+    def compact(self):
+        for partition, log in self.kafka.logs.items():
+            if partition.topic == TOPICS.changelog(self.kind):
+                log.compact()
