@@ -83,7 +83,10 @@ export function canvasStyle() {
         ...line("edge"),
       },
     ],
-    ['edge[kind="chain"]', { width: 2.5, "taxi-direction": "vertical", ...line("accent") }],
+    [
+      'edge[kind="chain"]',
+      { width: 2.5, "taxi-direction": "vertical", "taxi-turn": "100%", ...line("accent") },
+    ],
     ...path("success", "good"),
     ...path("timeout", "late"),
     ...path("failure", "bad"),
