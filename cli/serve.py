@@ -5,6 +5,12 @@ import logging
 import shlex
 import signal
 import socket
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import uvicorn
 
@@ -16,6 +22,7 @@ from ..backends.embedded.backend import EmbeddedBackend
 from ..backends.settings import Settings
 from ..schemas.errors import Misconfigured, Unavailable
 from ..workers.metrics import Metrics
+from .demo import make_traffic, set_up
 from .logs import start_logging
 
 log = logging.getLogger(__name__)
@@ -46,7 +53,35 @@ class _Stores:
             await self._backend.close()
 
 
-async def serve(settings: Settings, host: str, port: int, listed_tokens: str | None, *, demo: bool) -> None:
+async def serve(
+    settings: Settings, host: str, port: int, listed_tokens: str | None, *, demo: bool
+) -> None:
+    with _thrown_away(settings) if demo else nullcontext(settings) as used:
+        await _serve(used, host, port, listed_tokens, demo=demo)
+
+
+@contextmanager
+def _thrown_away(settings: Settings) -> Iterator[Settings]:
+    if settings.kafka or settings.redis:
+        raise Misconfigured(
+            "--demo makes up traffic, and must not reach a deployment: unset FANIN_KAFKA and FANIN_REDIS"
+        )
+    with TemporaryDirectory(prefix="fanin-demo-") as folder:
+        yield replace(settings, data=Path(folder))
+
+
+@asynccontextmanager
+async def _demo_traffic(backend: LocalBackend) -> AsyncIterator[None]:
+    await set_up(backend)
+    async with asyncio.TaskGroup() as tasks:
+        traffic = tasks.create_task(make_traffic(backend))
+        yield
+        traffic.cancel()
+
+
+async def _serve(
+    settings: Settings, host: str, port: int, listed_tokens: str | None, *, demo: bool
+) -> None:
     if bool(settings.kafka) != bool(settings.redis):
         raise Misconfigured(
             "set both FANIN_KAFKA and FANIN_REDIS, or neither for the embedded store"
@@ -75,8 +110,10 @@ async def serve(settings: Settings, host: str, port: int, listed_tokens: str | N
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, server.handle_exit)
         listener = _listen(host, port)
-        _announce(settings, host, listener.getsockname()[1], token_is_stored=not listed_tokens)
-        await server.serve([listener])
+        url = _url(host, listener.getsockname()[1])
+        async with _demo_traffic(await stores.backend()) if demo else nullcontext():
+            _announce(settings, url, token_is_stored=not listed_tokens, demo=demo)
+            await server.serve([listener])
     finally:
         await stores.close()
 
@@ -92,15 +129,25 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _announce(settings: Settings, host: str, port: int, *, token_is_stored: bool) -> None:
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _announce(settings: Settings, url: str, *, token_is_stored: bool, demo: bool) -> None:
     store = f"Kafka at {settings.kafka}" if settings.kafka else f"SQLite in {settings.folder}"
-    print(f"fanin is serving {url}, on {store}", flush=True)
-    if token_is_stored:
+    print(f"fanin is serving {url}, on {store}")
+    if demo:
+        print("This is a demo: its traffic is made up, and its folder is removed on exit.")
+    if not token_is_stored:
+        print(f"Open the console at {url}/ and sign in with a token from FANIN_TOKENS.")
+    else:
         # The file's name and not the token, because this output often ends up in a log.
         path = shlex.quote(str(settings.token_file))
-        print(f"Its token is in {path}. To use it:")
+        print(f"Open the console at {url}/ and sign in with the token in {path}")
+        print("To use the API:")
         print(f"  export FANIN_URL={url} FANIN_TOKEN=$(cat {path})")
-        print(
-            '  curl -H "Authorization: Bearer $FANIN_TOKEN" $FANIN_URL/api/merge-nodes', flush=True
-        )
+        print('  curl -H "Authorization: Bearer $FANIN_TOKEN" $FANIN_URL/api/merge-nodes')
+        # A terminal is no log, and this token ends with the demo.
+        if demo and sys.stdout.isatty():
+            print(f"This link signs you in: {url}/#token={stored_token(settings.token_file)}")
+    sys.stdout.flush()
