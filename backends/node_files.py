@@ -3,9 +3,8 @@
 import json
 import math
 import re
-import sys
 from collections import Counter
-from pathlib import Path
+from itertools import chain
 from typing import Any
 
 from ..engine.nodes.graph import about
@@ -17,10 +16,14 @@ from ..schemas.nodes import Node, parse_node
 _JSON_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
 
 
+class _Padded(str):
+    """Digits with a leading zero: a number to YAML, but as a key or in a `where`, a code such as 05."""
+
+
 def read_nodes(path: str) -> list[Node]:
     """The file's nodes, each checked field by field."""
     try:
-        with sys.stdin.buffer if path == "-" else Path(path).open("rb") as file:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             text = file.read(MAX_NODES_BYTES + 1)
         if len(text) > MAX_NODES_BYTES:
             raise Invalid(f"larger than the limit of {MAX_NODES_BYTES:,} bytes")
@@ -28,7 +31,7 @@ def read_nodes(path: str) -> list[Node]:
         found = [d if isinstance(d, list) else [d] for d in documents if d is not None]
         if not any(found):
             raise Invalid("there are no nodes in it")
-        return [_node(fields) for document in found for fields in document]
+        return [_node(fields, place) for place, fields in enumerate(chain(*found), 1)]
     except RecursionError:
         raise Invalid(f"{path}: nested too deep, or an alias contains itself") from None
     except OSError as error:
@@ -37,14 +40,14 @@ def read_nodes(path: str) -> list[Node]:
         raise Invalid(f"{path}: {error}") from None
 
 
-def _node(fields: Any) -> Node:
+def _node(fields: Any, place: int) -> Node:
     named = fields.get("_id") if isinstance(fields, dict) else None
     try:
         node = parse_node(fields)
     except Invalid as problem:
         raise problem if named is None else about(str(named)[:128], problem) from None
     if named is None:
-        raise Invalid("is required in a file", "_id")
+        raise Invalid(f"is required in a file (node number {place})", "_id")
     return node
 
 
@@ -74,13 +77,23 @@ def _yaml(text: bytes) -> list[Any]:
     class Constructor(SafeConstructor):
         pass
 
-    def number(constructor: Any, node: Any) -> float:
+    def number(constructor: Any, node: Any) -> float | str:
         if _JSON_NUMBER.fullmatch(node.value):
             return Number(node.value)
+        if "_" in node.value:
+            return str(node.value)
         if not math.isfinite(value := float(constructor.construct_yaml_float(node))):
             raise Invalid(f"line {node.start_mark.line + 1}: {node.value} is no JSON number")
         return value
 
+    def integer(_constructor: Any, node: Any) -> int | str:
+        # The library also reads 1_000 and 0b11 as numbers, which YAML 1.2 does not.
+        if re.fullmatch(r"[-+]?0[0-9]+", node.value):
+            return _Padded(node.value)
+        is_number = re.fullmatch(r"[-+]?[0-9]+|0o[0-7]+|0x[0-9a-fA-F]+", node.value)
+        return int(node.value, 0) if is_number else str(node.value)
+
+    Constructor.add_constructor("tag:yaml.org,2002:int", integer)
     Constructor.add_constructor("tag:yaml.org,2002:float", number)
     # YAML 1.2 has no dates.
     Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
@@ -90,7 +103,7 @@ def _yaml(text: bytes) -> list[Any]:
         return [_plain(document, [MAX_NODES_BYTES]) for document in yaml.load_all(text)]
     except ReaderError as error:
         raise Invalid(f"not UTF-8 text at byte {error.position}") from None
-    except (YAMLError, TypeError) as error:
+    except (YAMLError, TypeError, LookupError, AssertionError) as error:
         mark, problem = (
             getattr(error, "problem_mark", None),
             getattr(error, "problem", None) or error,
@@ -101,15 +114,25 @@ def _yaml(text: bytes) -> list[Any]:
         raise Invalid(f"not YAML: {place}{problem}") from None
 
 
-def _plain(value: Any, room: list[int]) -> Any:
+def _plain(value: Any, room: list[int], in_where: bool = False) -> Any:
     """The same as JSON's types. Aliases can multiply a small file, so this stops at the size limit."""
     room[0] -= 8 + (len(value) if isinstance(value, str) else 0)
     if room[0] < 0:
         raise Invalid(f"with its aliases, larger than the limit of {MAX_NODES_BYTES:,} bytes")
     if isinstance(value, list):
-        return [_plain(item, room) for item in value]
+        return [_plain(item, room, in_where) for item in value]
     if isinstance(value, dict):
-        return {as_text(key): _plain(item, room) for key, item in value.items()}
-    if value is not None and not isinstance(value, str | int | float):
+        return {
+            _whole(as_text(key)): _plain(item, room, in_where or key == "where")
+            for key, item in value.items()
+        }
+    if isinstance(value, str):
+        return int(value) if isinstance(value, _Padded) and not in_where else _whole(value)
+    if value is not None and not isinstance(value, int | float):
         raise Invalid(f"a {type(value).__name__} has no form in JSON")
     return value
+
+
+def _whole(text: str) -> str:
+    """JSON writes some characters as two escapes, which the YAML library leaves apart."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16")

@@ -1,38 +1,62 @@
 """`fanin accumulate`: the accumulator on files, with no server."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
+from shutil import copyfileobj
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
 from ..backends.embedded.core import Core
 from ..backends.settings import wall_clock_ms
 from ..engine.records import Output
+from ..engine.step import FULL_STEP_BYTES
 from ..schemas.commands import REPLY
+from ..schemas.jsontext import one_line
 from ..schemas.topics import Topics
-from .lines import open_lines, read_lines
-from .output import counted, note, print_lines
+from .lines import layout_hint, open_lines, read_lines
+from .output import counted, note
+
+
+class _Replies:
+    """They wait, on disk if they are large, until their transaction has committed."""
+
+    def __init__(self, spool: IO[bytes]) -> None:
+        self._spool = spool
+        self.failures = 0
+
+    def add(self, reply: Output) -> None:
+        text = reply.value or b""
+        self.failures += not REPLY.decode(text).ok
+        self._spool.write(one_line(text) + b"\n")
+
+    def print(self) -> None:
+        self._spool.seek(0)
+        copyfileobj(self._spool, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        self._spool.seek(0)
+        self._spool.truncate()
 
 
 def accumulate(paths: Sequence[str], folder: Path | None) -> int:
-    topics, failures = Topics(), 0
-
-    def show(replies: list[Output]) -> int:
-        texts = [reply.value or b"" for reply in replies]
-        print_lines(texts)
-        return sum(b'"ok":false' in text and not REPLY.decode(text).ok for text in texts)
-
+    topics, hints = Topics(), {}
     with ExitStack() as stack:
         # All are opened first: a typing error in the last must not leave the first ones applied.
-        files = [read_lines(path, stack.enter_context(open_lines(path))) for path in paths]
+        files = [(path, read_lines(path, stack.enter_context(open_lines(path)))) for path in paths]
         core = stack.enter_context(closing(Core(topics, folder, wall_clock_ms)))
-        for batches in files:
+        replies = _Replies(stack.enter_context(SpooledTemporaryFile(FULL_STEP_BYTES)))
+        for path, batches in files:
             for lines in batches:
-                failures += show(
-                    core.take(topics.commands, [(None, text, ()) for _, text in lines])
-                )
-        failures += show(core.stop_all_merges())
+                failures = replies.failures
+                core.take(topics.commands, [(None, text, ()) for _, text in lines], replies.add)
+                replies.print()
+                if replies.failures > failures:
+                    hints[path] = next(filter(None, (layout_hint(text) for _, text in lines)), "")
+        core.stop_all_merges(replies.add)
+        replies.print()
         while core.sweep():
             pass
-    if failures:
-        note(f"{counted(failures, 'command')} failed")
-    return 1 if failures else 0
+    if replies.failures:
+        note(f"{counted(replies.failures, 'command')} failed{max(hints.values(), default='')}")
+    return 1 if replies.failures else 0

@@ -1,11 +1,8 @@
 """Reading JSON Lines files."""
 
-import sys
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from io import BufferedReader
-from pathlib import Path
-from typing import cast
 
 from ..schemas.errors import Invalid
 from ..schemas.limits import MAX_RECORD_BYTES
@@ -18,7 +15,7 @@ Line = tuple[int, bytes]
 
 def open_lines(path: str) -> BufferedReader:
     try:
-        return cast(BufferedReader, sys.stdin.buffer) if path == "-" else Path(path).open("rb")
+        return open(0 if path == "-" else path, "rb", closefd=path != "-")
     except OSError as error:
         raise Invalid(f"{path}: {error.strerror}") from None
 

@@ -1,5 +1,6 @@
 """The lines of `fanin run`'s files in order of time. They wait on disk, so any number fit in memory."""
 
+import os
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from ..engine.local import BATCH_RECORDS
 from ..engine.records import Record
 from ..engine.step import FULL_STEP_BYTES
 from ..schemas.errors import Invalid
-from ..schemas.jsontext import parse
+from ..schemas.jsontext import NULL, as_text, parse
 from ..schemas.times import parse_time
 from ..schemas.topics import Topics
 from .lines import Line
@@ -29,8 +30,8 @@ class _Envelope(Struct, forbid_unknown_fields=True):
 
     topic: str
     value: Raw
-    key: str | None = None
-    headers: dict[str, str | None] = {}
+    key: Any = None
+    headers: dict[str, Any] = {}
 
 
 _read_stamp = msgspec.json.Decoder(_Stamp).decode
@@ -56,7 +57,7 @@ class Timeline:
 
     def begin_file(self, path: str, topic: str) -> None:
         self._firsts.append(len(self))
-        self._files.append((path, topic))
+        self._files.append((os.fsencode(path).decode(errors="replace"), topic))
 
     def add(self, lines: list[Line]) -> list[tuple[Record, Invalid]]:
         """Returns the lines whose time cannot be read, which are left out."""
@@ -110,10 +111,13 @@ def _unwrapped(record: Record) -> Record:
     except Invalid:
         return record
     if envelope.topic == record.topic:
-        record.key, record.value = _encoded(envelope.key), bytes(envelope.value)
+        record.key, record.value = (
+            _encoded(envelope.key),
+            None if envelope.value == NULL else bytes(envelope.value),
+        )
         record.headers = [(name, _encoded(text)) for name, text in envelope.headers.items()]
     return record
 
 
-def _encoded(text: str | None) -> bytes | None:
-    return None if text is None else text.encode()
+def _encoded(given: object) -> bytes | None:
+    return None if given is None else as_text(given).encode()

@@ -23,7 +23,12 @@ async def connect(settings: Settings, url: str | None, token: str | None) -> Bac
     # Only when asked for: with a variable forgotten, events would otherwise go quietly into a folder.
     if settings.data:
         from ..backends.embedded.backend import EmbeddedBackend
+        from ..backends.embedded.database import FILE_NAME
 
+        if not (settings.data / FILE_NAME).exists():
+            raise Misconfigured(
+                f"{settings.data} has no store: `fanin serve` or `accumulate` makes one"
+            )
         return EmbeddedBackend(settings)
     raise Misconfigured(
         "say where fanin is: --kafka or FANIN_KAFKA, a server's --url or FANIN_URL, or --data for a folder"

@@ -85,16 +85,16 @@ class Driver:
         if milliseconds < 0:
             raise ValueError("the clock cannot go back")
         self._clock[0] += milliseconds
-        self.replies += (
-            REPLY.decode(reply.value or b"") for reply in self._core.advance(including_now=True)
-        )
+        self._core.advance(self._replied, including_now=True)
         return self._collect()
 
     def command(self, command: Command | Mapping[str, Any]) -> Reply:
         """An accumulator command's reply. `replies` also has those of merges that stop by themselves."""
-        replies = self._core.take(self._topics.commands, [(None, _text(command), ())])
-        self.replies += (REPLY.decode(reply.value or b"") for reply in replies)
+        self._core.take(self._topics.commands, [(None, _text(command), ())], self._replied)
         return self.replies[-1]
+
+    def _replied(self, reply: Any) -> None:
+        self.replies.append(REPLY.decode(reply.value))
 
     def _collect(self) -> list[Result]:
         rejections = {

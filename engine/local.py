@@ -90,6 +90,15 @@ class LocalRunner:
             self._entries = min(2 * step.taken, BATCH_RECORDS)
             yield step
 
+    def expire(self, due: Sequence[DueEntry]) -> Iterator[Step]:
+        """Handle these entries now, whenever they are due."""
+        start = 0
+        while start < len(due):
+            step = Step(time_of(due[start][0]), in_order=True)
+            self._run(step, self.rules.expire(step, due[start : start + BATCH_RECORDS]))
+            start += step.taken
+            yield step
+
     def revisit(self, keys: Sequence[bytes], now_ms: int) -> Iterator[Step]:
         start = 0
         while start < len(keys):

@@ -129,6 +129,7 @@ FIELDS: dict[str, tuple[set[str], set[str]]] = {
     "end": ({"execution_id"}, set()),
 }
 _WIRE_NAMES = dict(zip(Command.__struct_fields__, Command.__struct_encode_fields__, strict=True))
+_REQUIRED = {op: [n for n in _WIRE_NAMES if n in required] for op, (required, _) in FIELDS.items()}
 _FORBIDDEN = {
     op: [name for name in _WIRE_NAMES if name not in {*required, *allowed, "op", "command_id"}]
     for op, (required, allowed) in FIELDS.items()
@@ -152,14 +153,9 @@ def parse_command(text: bytes) -> Command:
             raise Invalid(f"{op} does not take it", _WIRE_NAMES[name])
     if command.merge_id == "":
         raise EmptyMergeId
-    for name in FIELDS[op][0]:
+    for name in _REQUIRED[op]:
         if (given := getattr(command, name)) is None or given is UNSET:
-            missing = [
-                n
-                for n in _WIRE_NAMES
-                if n in FIELDS[op][0] and getattr(command, n) in (None, UNSET)
-            ]
-            raise Invalid(f"is required for {op}", _WIRE_NAMES[missing[0]])
+            raise Invalid(f"is required for {op}", _WIRE_NAMES[name])
     if command.merge_id is not None:
         command.merge_id = identifier(command.merge_id, "mergeId")
     if command.command_id is not None:

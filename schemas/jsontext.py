@@ -16,6 +16,7 @@ T = TypeVar("T")
 NULL = msgspec.Raw(b"null")
 
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.S)
+_ESCAPE = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.I)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
@@ -66,6 +67,10 @@ def parse(text: bytes, decoder: msgspec.json.Decoder[T], max_bytes: int = MAX_EV
     try:
         return decoder.decode(text)
     except msgspec.DecodeError as error:
+        if any(escape[1] for escape in _ESCAPE.finditer(text)):
+            raise Invalid(
+                "a string has half of a surrogate pair, as when an emoji is cut in two"
+            ) from None
         raise (Invalid.from_decoder(error) if text else Invalid("empty, not JSON")) from None
 
 

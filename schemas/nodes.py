@@ -122,6 +122,12 @@ class Node(_Strict):
 
 _NODE = msgspec.json.Decoder(Node, float_hook=Number)
 
+_SHAPES: dict[str | None, str] = {
+    "_id": "must be 1 to 128 letters, digits, '.', '_' or '-'",
+    "maxFailures": 'must be a number without quotes, or a share such as "2%"',
+}
+_TOPIC_SHAPE = "must be a topic's name: 1 to 249 letters, digits, '.', '_' or '-'"
+
 # Where the words from fixed lists stand. "*" is each item or value, and "#" each key.
 _WORDS: list[tuple[list[str], Any]] = [
     (["mode"], Mode),
@@ -144,7 +150,12 @@ def parse_node(fields: object) -> Node:
     given = {name: value for name, value in fields.items() if name not in SET_BY_FANIN}
     for path, words in _WORDS:
         given = _lower(given, path, {name: name for name in get_args(words)}, "")
-    return parse(dumps(given), _NODE, MAX_NODES_BYTES)
+    try:
+        return parse(dumps(given), _NODE, MAX_NODES_BYTES)
+    except Invalid as problem:
+        if "matching regex" not in problem.message:
+            raise
+        raise Invalid(_SHAPES.get(problem.field, _TOPIC_SHAPE), problem.field) from None
 
 
 def _lower(value: Any, path: list[str], words: dict[str, str], at: str) -> Any:

@@ -26,6 +26,8 @@ def parse_time(text: object, field: str) -> int:
     try:
         moment = msgspec.convert(text, datetime)
     except msgspec.ValidationError:
+        if isinstance(text, str) and text[16:19] == ":60":  # a leap second
+            return parse_time(f"{text[:16]}:59{text[19:]}", field)
         raise Invalid("expected an RFC 3339 time such as 2025-05-01T12:00:00Z", field) from None
     if moment.tzinfo is None:
         raise Invalid("the time has no offset: add Z for UTC, or one such as +02:00", field)

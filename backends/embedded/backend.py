@@ -9,7 +9,7 @@ from functools import partial
 from typing import ParamSpec, TypeVar
 
 from ...engine.nodes.catalog import Catalog, Write
-from ...engine.records import Headers
+from ...engine.records import Headers, Output
 from ...engine.state import Changes
 from ...engine.step import DueEntry, Step
 from ...schemas.commands import CORRELATION_HEADER, REPLY, Command, Reply
@@ -103,7 +103,8 @@ class EmbeddedBackend(LocalBackend):
 
     async def _ask(self, command: Command, text: bytes) -> Reply:
         given = None, text, [(CORRELATION_HEADER, b"mine")]
-        replies = await self.call(self.core.take, self.topics.commands, [given])
+        replies: list[Output] = []
+        await self.call(self.core.take, self.topics.commands, [given], replies.append)
         return REPLY.decode(next(reply.value or b"" for reply in replies if reply.headers))
 
     async def _view(self, kind: WorkerKind, shard: int) -> "_View":

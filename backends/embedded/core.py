@@ -8,13 +8,14 @@ import msgspec
 from msgspec import msgpack
 
 from ...engine.accumulator.rules import AccumulatorRules
+from ...engine.accumulator.stored import decode_merge
 from ...engine.joins.rules import JoinRules
 from ...engine.joins.stored import waiting_index
 from ...engine.local import BATCH_RECORDS, LocalRunner
 from ...engine.nodes.catalog import Catalog, Write
 from ...engine.nodes.changes import propose
 from ...engine.records import Headers, Output, Record
-from ...engine.state import END_OF_TIME_MS, time_of
+from ...engine.state import NEVER, due_at, time_of
 from ...engine.step import FULL_STEP_BYTES, Step
 from ...schemas.jsontext import Number, dumps
 from ...schemas.limits import DAY_MS
@@ -30,6 +31,14 @@ _HEADERS = msgpack.Decoder(list[tuple[str, bytes | None]])
 
 # An input's key, value and headers.
 Given = tuple[bytes | None, bytes | None, Headers]
+
+
+# Called before the transaction commits: a reply counts only once the method has returned.
+OnReply = Callable[[Output], None]
+
+
+def _ignore(_reply: Output) -> None:
+    pass
 
 
 class Core:
@@ -69,8 +78,8 @@ class Core:
                     after = page[-1]
         self.catalog = catalog
 
-    def take(self, topic: str, inputs: Sequence[Given]) -> list[Output]:
-        """Records for the events topic, the commands topic or a user's. Returns the replies."""
+    def take(self, topic: str, inputs: Sequence[Given], replied: OnReply = _ignore) -> None:
+        """Records for the events topic, the commands topic or a user's."""
         with self._transaction() as now_ms:
             records = [
                 Record(topic, f"{topic}:0", offset, now_ms, *given)
@@ -78,21 +87,27 @@ class Core:
             ]
             self._inputs += len(records)
             runner = self._merges() if topic == self._topics.commands else self._joins(self.catalog)
-            return self._publish(runner.take(records))
+            self._publish(runner.take(records), replied)
 
     def next_due_ms(self) -> int:
         return time_of(min(self.joins.next_due(), self.accumulator.next_due()))
 
-    def advance(self, *, including_now: bool = False) -> list[Output]:
+    def advance(self, replied: OnReply = _ignore, *, including_now: bool = False) -> None:
         """Handle what has fallen due. As a rule, an input may still come in this millisecond."""
         with self._transaction() as now_ms:
             until_ms = now_ms if including_now else now_ms - 1
             self._publish(self._joins(self.catalog).advance(until_ms))
-            return self._publish(self._merges().advance(until_ms))
+            self._publish(self._merges().advance(until_ms), replied)
 
-    def stop_all_merges(self) -> list[Output]:
-        with self._transaction():
-            return self._publish(self._merges().advance(END_OF_TIME_MS))
+    def stop_all_merges(self, replied: OnReply) -> None:
+        """In the order in which they started."""
+        with self._transaction() as now_ms:
+            started = []
+            for _, key in self.accumulator.due(NEVER - 1, -1):
+                merge = decode_merge(self.accumulator.load([key])[key] or b"")
+                started.append((merge.started_at, merge.offset, key))
+            due = [(due_at(now_ms), key) for *_, key in sorted(started)]
+            self._publish(self._merges().expire(due), replied)
 
     def sweep(self) -> bool:
         """Delete some of what need not be kept. True if there may be more."""
@@ -155,11 +170,12 @@ class Core:
                     "UPDATE clock SET at = ?, inputs = ?", (self._at, self._inputs)
                 )
 
-    def _publish(self, steps: Iterable[Step]) -> list[Output]:
-        replies = []
+    def _publish(self, steps: Iterable[Step], replied: OnReply = _ignore) -> None:
         for step in steps:
             self.on_step(step)
-            replies += [output for output in step.outputs if output.topic == self._topics.replies]
+            for output in step.outputs:
+                if output.topic == self._topics.replies:
+                    replied(output)
             self._database.executemany(
                 "INSERT INTO published VALUES (NULL, ?, ?, ?, ?, ?, ?)",
                 [
@@ -168,4 +184,3 @@ class Core:
                     if o.topic not in (self._topics.replies, self._topics.values)
                 ],
             )
-        return replies

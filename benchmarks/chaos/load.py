@@ -74,10 +74,12 @@ def run(servers, prefix, shards, rate, at_least, most, may_stop):
                 times.append(float("inf"))
             send_event(joins, "A")
             send_increments(joins)
-            # A tenth time out, half of them with a late event; a tenth complete just in time.
+            # A tenth time out, half of them with a late event; more are to complete just in time.
             if joins % 20 != 0:
                 close_call = (
-                    TIMEOUT_S - 0.05 - rng.random() * 0.9 if joins % 10 == 1 else rng.random()
+                    TIMEOUT_S - 0.05 - rng.random() * 0.9
+                    if joins % 20 in (1, 2, 3)
+                    else rng.random()
                 )
                 heapq.heappush(
                     later, (now + (TIMEOUT_S + 1 if joins % 10 == 0 else close_call), joins)

@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from ...schemas.commands import CORRELATION_HEADER, Code, Command, Error, Reply
 from ...schemas.jsontext import dumps, json_or_text
-from ...schemas.limits import DAY_MS
+from ...schemas.limits import DAY_MS, MAX_DIGITS
 from ...schemas.topics import Topics
 from ..records import Headers, Output
 from ..state import mark, remembered
@@ -21,9 +21,15 @@ from .stored import Answer, answer_key, decode_answer, encode
 REMEMBER_MS = 7 * DAY_MS
 
 _ANY_SIZE = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
-_by_value = msgspec.json.Decoder(
-    float_hook=lambda text: Raw(str(_ANY_SIZE.create_decimal(text).normalize(_ANY_SIZE)))
-)
+
+
+def _one_spelling(text: str) -> int | Raw:
+    number = _ANY_SIZE.normalize(_ANY_SIZE.create_decimal(text))
+    is_whole = number.adjusted() < MAX_DIGITS and number == number.to_integral_value()
+    return int(number) if is_whole else Raw(str(number))
+
+
+_by_value = msgspec.json.Decoder(float_hook=_one_spelling)
 
 
 def reply_to(command: Command) -> Reply:

@@ -38,7 +38,7 @@ class Fold(Struct, array_like=True):
     count: int = 0
     total: Decimal = Decimal(0)
     patch: Patch | None = None
-    # No less than the patch takes as JSON.
+    # What the patch takes as JSON, to within a byte for each object in it.
     size: int = 0
 
     def add(self, value: bytes) -> None:
@@ -79,15 +79,13 @@ class Fold(Struct, array_like=True):
     def _add_object(self, value: bytes) -> None:
         if not value.startswith(b"{"):
             raise Refused("wrong_type", "the value is not an object")
-        patch, size = self.patch or Patch(), self.size + len(value)
-        near_limit = size > MAX_VALUE_BYTES
-        if near_limit:
-            patch = _copy(patch)
-        _compose(patch, value, deep=self.operation == "merge_patch")
-        if near_limit and (size := len(_as_json(patch))) > MAX_VALUE_BYTES:
+        patch, deep = self.patch or Patch(), self.operation == "merge_patch"
+        size = self.size + _growth(patch, value, deep=deep)
+        if size > MAX_VALUE_BYTES:
             raise Refused(
                 "too_large", f"the merge would gather more than {MAX_VALUE_BYTES:,} bytes"
             )
+        _compose(patch, value, deep=deep)
         self.patch, self.size = patch, size
 
 
@@ -137,6 +135,21 @@ def _as_json(patch: Patch) -> bytes:
     return _apply(patch, None, null_deletes=False)
 
 
-def _copy(patch: Patch) -> Patch:
-    fields = {n: _copy(f) if isinstance(f, Patch) else f for n, f in patch.fields.items()}
-    return Patch(fields, patch.replaces)
+def _growth(patch: Patch, value: bytes | Raw, *, deep: bool) -> int:
+    """By how many bytes `_compose` would grow the patch, found without walking what stays as it is."""
+    growth = 0
+    for name, raw in _split_object(value).items():
+        old = patch.fields.get(name)
+        descends = deep and memoryview(raw)[0] == ord("{")
+        if descends and isinstance(old, Patch):
+            growth += _growth(old, raw, deep=True)
+            continue
+        growth += _growth(Patch(), raw, deep=True) + len(b"{}") if descends else len(raw)
+        growth += len(dumps(name)) + len(b":,") if old is None else -_size(old)
+    return growth
+
+
+def _size(field: Patch | bytes) -> int:
+    if isinstance(field, bytes):
+        return len(field)
+    return len(b"{}") + sum(len(dumps(n)) + len(b":,") + _size(f) for n, f in field.fields.items())

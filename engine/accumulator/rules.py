@@ -58,9 +58,9 @@ class AccumulatorRules:
         machine = Machine(step, self._topics)
         yield [key for _, key in due]
 
-        def started(entry: DueEntry) -> tuple[int, int]:
+        def started(entry: DueEntry) -> tuple[int, ...]:
             merge = machine.merges.find(stored.name_in(entry[1])) if _is_merge(entry[1]) else None
-            return (merge.started_at, merge.offset) if merge else (time_of(entry[0]), 0)
+            return (entry[0], merge.started_at, merge.offset) if merge else (entry[0],)
 
         # Merges that fall due together stop in the order in which they started.
         for moment, key in sorted((entry for entry in due if entry[1] in step.loaded), key=started):

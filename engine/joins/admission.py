@@ -3,7 +3,7 @@
 from typing import NamedTuple, cast
 
 from ...schemas.events import Event, Reason, Status
-from ...schemas.jsontext import NULL
+from ...schemas.jsontext import NULL, dumps
 from ...schemas.limits import MAX_BRANCHES
 from ..nodes.plan import Plan
 from ..records import Record, trace_headers
@@ -87,7 +87,7 @@ def add_branch(plan: Plan, join: Join, record: Record, event: Event, branch: int
         join.trace = join.trace or []
     join.reports.append(report)
     join.reported += 1
-    size = BRANCH_BYTES + len(payload) + len(name or "")
+    size = BRANCH_BYTES + len(payload) + (0 if name is None else len(dumps(name)) - 2)
     join.size += size
     join.unpaged_size += size
     tally(plan, join, report)
@@ -113,6 +113,10 @@ def move(join: Join, plan: Plan) -> None:
     """Put a join, with all its reports at hand, on another version of its node."""
     join.version = plan.version
     join.deadline = plan.deadline(join.restarted_at if plan.restarts_timeout else join.opened_at)
+    count = plan.count(join.announced, join.positional)
+    if join.positional and count is not None and count <= join.highest_index:
+        # A position that has reported stays within the join, or it would stand in for a missing one.
+        join.announced = join.highest_index + 1
     join.heard = join.hits = join.skips = join.skip_hits = join.failures = 0
     for report in join.reports:
         if report.index != CONTEXT:

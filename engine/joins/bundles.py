@@ -7,17 +7,13 @@ import msgspec
 from msgspec import Raw
 
 from ...schemas.jsontext import dumps, loads
-from ..nodes.expressions import ExpressionFailed
+from ..nodes.expressions import ExpressionFailed, Outgrown
 from ..nodes.plan import Plan
 from .stored import Report
 
 _split_array = msgspec.json.Decoder(list[Raw]).decode
 
 Row = dict[str, Any]
-
-
-class Outgrown(Exception):
-    """The result would be past its size limit."""
 
 
 def build_bundles(plan: Plan, reports: list[Report], positional: bool, room: int) -> list[Raw]:

@@ -9,9 +9,9 @@ from ...schemas.jsontext import NULL, dumps
 from ...schemas.limits import MAX_RESULT_BYTES
 from ...schemas.results import Branch, MissingBranch, Outcome, Result, Waiting, WaitingSummary
 from ...schemas.times import format_time
-from ..nodes.expressions import ExpressionFailed
+from ..nodes.expressions import ExpressionFailed, Outgrown
 from ..nodes.plan import Plan
-from .bundles import Outgrown, build_bundles
+from .bundles import build_bundles
 from .stored import CONTEXT, Join, Report
 
 OUTGROWN = f"the result would be larger than {MAX_RESULT_BYTES:,} bytes"

@@ -116,6 +116,8 @@ def waiting_index(node_id: str) -> bytes:
 
 
 def slot_key(node_id: str, execution: str) -> bytes:
+    # No node has a NUL in its id, but an event may name one that does, and must reach no other's slot.
+    node_id = node_id.replace("\0", "\1")
     return f"J{node_id}\0{execution}".encode()
 
 

@@ -9,7 +9,7 @@ from ...schemas.events import EventType, Status
 from ...schemas.fields import identifier
 from ...schemas.jsontext import as_text, dumps
 from ...schemas.nodes import Input, Trigger
-from .expressions import Expression, ExpressionFailed
+from .expressions import Expression, ExpressionFailed, Outgrown
 
 
 class Feed(NamedTuple):
@@ -28,9 +28,9 @@ class Binding:
         )
         self.from_earliest = given.start_from == "earliest"
         id_path = "key" if given.execution_id_from is UNSET else given.execution_id_from
-        self._id = Expression(id_path, f"{field}.executionIdFrom")
+        self._id = _path(id_path, f"{field}.executionIdFrom")
         self._where = [
-            (Expression(path, f"{field}.where"), _allowed(values))
+            (_path(path, f"{field}.where"), _allowed(values, f"{field}.where"))
             for path, values in (given.where or {}).items()
         ]
         self._status: Expression | None = None
@@ -40,7 +40,7 @@ class Binding:
                 raise Invalid("is required with statuses", f"{field}.statusFrom")
             if not given.statuses:
                 raise Invalid("must say what the values at statusFrom mean", f"{field}.statuses")
-            self._status = Expression(given.status_from, f"{field}.statusFrom")
+            self._status = _path(given.status_from, f"{field}.statusFrom")
             self._statuses = given.statuses
         # Equal for two versions of a node that read the topic in the same way.
         self.definition = dumps(given)
@@ -69,9 +69,21 @@ class Binding:
         return self._statuses[found]
 
 
-def _allowed(values: object) -> set[str]:
+def _path(text: str, field: str) -> Expression:
+    expression = Expression(text, field)
+    if expression.path and expression.path[0] not in ("key", "value", "headers"):
+        raise Invalid(f"{text!r} must start with key, value or headers, as in value.{text}", field)
+    return expression
+
+
+def _allowed(values: object, field: str) -> set[str]:
+    listed = values if isinstance(values, list) else [values]
+    if not listed or any(isinstance(value, dict) for value in listed):
+        raise Invalid(
+            "each path needs a value or a list of values, as in {value.type: paid}", field
+        )
     # Compared as text, because keys and headers are text whatever YAML makes of `version: 2`.
-    return {as_text(value) for value in (values if isinstance(values, list) else [values])}
+    return set(map(as_text, listed))
 
 
 def _evaluate(expression: Expression, record: dict[str, Any]) -> Any:
@@ -79,3 +91,5 @@ def _evaluate(expression: Expression, record: dict[str, Any]) -> Any:
         return expression(record)
     except ExpressionFailed as error:
         raise Invalid(str(error)) from None
+    except Outgrown:
+        raise Invalid("the expression's value is too large", expression.field) from None

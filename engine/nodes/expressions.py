@@ -1,7 +1,16 @@
 """JMESPath, checked when a node is written and exact with decimals."""
 
 from collections.abc import Iterable
-from decimal import Context, Decimal
+from contextlib import suppress
+from decimal import (
+    ROUND_CEILING,
+    ROUND_FLOOR,
+    Context,
+    Decimal,
+    Inexact,
+    InvalidOperation,
+    Overflow,
+)
 from functools import reduce
 from typing import Any
 
@@ -12,17 +21,26 @@ from jmespath.visitor import Options, TreeInterpreter
 
 from ...schemas.errors import Invalid
 from ...schemas.jsontext import Number, as_text
-from ...schemas.limits import MAX_DIGITS
+from ...schemas.limits import MAX_DIGITS, MAX_RESULT_BYTES
 
-_EXACT = Context(prec=2 * MAX_DIGITS)
+_EXACT = Context(prec=2 * MAX_DIGITS, traps=[Inexact, InvalidOperation, Overflow])
+_TAKE_A_REFERENCE = ("map", "max_by", "min_by", "sort_by")
 
 
 class ExpressionFailed(Exception):
     """An expression does not fit the data. The message holds none of the data."""
 
 
+class Outgrown(Exception):
+    """The result would be past its size limit."""
+
+
+def _exact(number: float) -> Decimal:
+    return _EXACT.create_decimal(as_text(number))
+
+
 def _total(numbers: Iterable[float]) -> Decimal:
-    return reduce(_EXACT.add, (Decimal(as_text(number)) for number in numbers), Decimal(0))
+    return reduce(_EXACT.add, map(_exact, numbers), Decimal(0))
 
 
 def _number(value: Decimal) -> int | Number:
@@ -30,6 +48,8 @@ def _number(value: Decimal) -> int | Number:
 
 
 class _Functions(functions.Functions):
+    """JMESPath's own go through floats, which lose digits."""
+
     @functions.signature({"types": ["array-number"]})
     def _func_sum(self, numbers: list[float]) -> int | Number:
         return _number(_total(numbers))
@@ -38,9 +58,37 @@ class _Functions(functions.Functions):
     def _func_avg(self, numbers: list[float]) -> int | Number | None:
         return _number(Context(prec=17).divide(_total(numbers), len(numbers))) if numbers else None
 
+    @functions.signature({"types": ["number"]})
+    def _func_abs(self, number: float) -> int | Number:
+        return _number(_exact(number).copy_abs())
+
+    @functions.signature({"types": ["number"]})
+    def _func_ceil(self, number: float) -> int | Number:
+        return _number(_exact(number).to_integral_value(ROUND_CEILING))
+
+    @functions.signature({"types": ["number"]})
+    def _func_floor(self, number: float) -> int | Number:
+        return _number(_exact(number).to_integral_value(ROUND_FLOOR))
+
+    @functions.signature({"types": []})
+    def _func_to_number(self, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value if isinstance(value, int | float) and not isinstance(value, bool) else None
+        with suppress(ArithmeticError):
+            if (number := _EXACT.create_decimal(value.strip())).is_finite():
+                return _number(number)
+        return None
+
     @functions.signature({"types": []})
     def _func_to_string(self, value: object) -> str:
         return as_text(value)
+
+    @functions.signature({"types": ["string"]}, {"types": ["array-string"]})
+    def _func_join(self, separator: str, texts: list[str]) -> str:
+        # The one function with which a small payload can multiply itself.
+        if len(separator) * (len(texts) - 1) > MAX_RESULT_BYTES:
+            raise Outgrown
+        return separator.join(texts)
 
 
 _INTERPRETER = TreeInterpreter(Options(custom_functions=_Functions()))
@@ -54,7 +102,8 @@ class Expression:
             _check_calls(self._tree, field)
         except (JMESPathError, RecursionError) as error:
             cause = str(error).splitlines()[0].rstrip(":")
-            hint = '; a name with a hyphen needs quotes, as in "pay-service"' if "-" in text else ""
+            odd = "-" in text or text.strip()[:1].isdigit()
+            hint = '; a name such as "pay-service" or "0" needs its quotes' if odd else ""
             raise Invalid(f"{text.strip()!r} is not JMESPath ({cause}){hint}", field) from None
         parts = self._tree["children"] if self._tree["type"] == "subexpression" else [self._tree]
         # Most expressions are plain paths, and walking one is twenty times as fast.
@@ -78,6 +127,8 @@ def _check_calls(tree: Any, field: str) -> None:
     """JMESPath itself finds a wrong call only when the data reaches it."""
     if not isinstance(tree, dict):
         return
+    if tree["type"] == "expref":
+        raise Invalid(f"& is only for an argument of {', '.join(_TAKE_A_REFERENCE)}", field)
     if tree["type"] == "function_expression":
         name, given = tree["value"], len(tree["children"])
         table: Any = _Functions.FUNCTION_TABLE
@@ -86,5 +137,7 @@ def _check_calls(tree: Any, field: str) -> None:
         wanted = table[name]["signature"]
         if given < len(wanted) or (given > len(wanted) and not wanted[-1].get("variadic")):
             raise Invalid(f"{name}() takes {len(wanted)} argument(s), not {given}", field)
+    takes_reference = tree["type"] == "function_expression" and tree["value"] in _TAKE_A_REFERENCE
     for child in tree["children"]:
-        _check_calls(child, field)
+        is_argument = takes_reference and child["type"] == "expref"
+        _check_calls(child["children"][0] if is_argument else child, field)

@@ -53,3 +53,8 @@ def test_a_store_that_cannot_be_used_is_named(tmp_path):
     assert "later release" in accumulate([], "--data", tmp_path).stderr
     (tmp_path / "fanin.sqlite").write_text("something else" * 100)
     assert "not a database" in accumulate([], "--data", tmp_path).stderr
+
+
+def test_that_order_holds_for_more_merges_than_one_step_takes():
+    done = accumulate([c for n in range(1500) for c in (start(n, "json"), add({"last": n}, n))])
+    assert replies(done)[-1]["value"] == {"last": 1499}

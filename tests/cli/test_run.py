@@ -100,6 +100,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("n.yaml", "_id: a\ntimeoutSeconds: 2m", "timeoutSeconds"),
         ("n.yaml", "_id: a\nname: caf\xe9".encode("latin-1"), "UTF-8"),
         ("n.yaml", "&a [*a]", "alias"),
+        ("n.yaml", "_id: a\nisActive: !!bool maybe", "not YAML"),
+        ("n.yaml", "_id: a b", "letters, digits"),
         ("n.yaml", BOMB, "aliases"),
         ("n.yaml", "nodes: []", "nodes: unknown field"),
     ],
@@ -192,3 +194,16 @@ def test_it_runs_when_installed_outside_the_checkout(source, clean, tmp_path):
         == clean
     )
     assert list((tmp_path / "venv").glob("lib/*/site-packages/fanin/backends/redis/lua/store.lua"))
+
+
+def test_samples_for_a_topic_may_have_keys_and_headers_and_codes_keep_their_zeros(tmp_path):
+    reading = (
+        "{nodeId: A, topic: t, where: {headers.v: 02}, statusFrom: value, statuses: {00: success}}"
+    )
+    nodes = written(tmp_path / "nodes.yaml", f"_id: n\ninputNodes: [{reading}]")
+    samples = [
+        {"topic": "t", "key": key, "headers": {"v": "02"}, "value": value}
+        for key, value in ((1, "00"), (2, None))
+    ]
+    done = fanin("run", nodes, "--topic", "t=-", stdin="\n".join(map(json.dumps, samples)))
+    assert [json.loads(line)["executionId"] for line in done.stdout.splitlines()] == ["1"]

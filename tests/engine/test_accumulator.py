@@ -236,3 +236,16 @@ def test_a_merge_of_many_numbers_stores_no_more_than_one_of_ten():
 
     # Only the digits of the total and of the count grow.
     assert stored_bytes(100_000) <= stored_bytes(10) + 8
+
+
+def test_idle_merges_stop_in_order_of_time_however_late_that_is_noticed():
+    accumulator = Accumulator()
+    accumulator.obey(start("slow", idleSeconds=10), start("quick", idleSeconds=5))
+    assert [reply["mergeId"] for reply in accumulator.advance(11_000)] == ["quick", "slow"]
+
+
+def test_a_repeat_may_spell_its_numbers_in_another_way():
+    replies = Accumulator().obey(
+        *(apply([Raw(ten)], commandId="c") for ten in ("10", "10.0", "1e1"))
+    )
+    assert [reply.get("value") for reply in replies] == [10, 10, 10]

@@ -20,6 +20,12 @@ def bundles_text(mapping, payload):
         ),
         ("{{ sum(A) }}", b"[0.1,0.2]", b"0.3"),
         ("{{ sum(A) }}", b"[1,2]", b"3"),
+        ("{{ to_number(A) }}", b'"12345678901234567890.10"', b"12345678901234567890.10"),
+        (
+            "{{ [abs(A), ceil(A), floor(A)] }}",
+            b"-12345678901234567.5",
+            b"[12345678901234567.5,-12345678901234567,-12345678901234568]",
+        ),
         ("{{ avg(A) }}", b"[1,2]", b"1.5"),
         ("{{ max(A) }}", b"[1.50,2.50]", b"2.50"),
         ("{{ A[?@ > `2`] }}", b"[1.50,2.50]", b"[2.50]"),
@@ -86,4 +92,10 @@ def test_bundles_stop_growing_at_the_limit(fields):
     # Built whole, either would take gigabytes.
     joins = Joins(node(inputs=[f"b{n}" for n in range(2000)], mode="first", **fields))
     joins.send(event("b0", payload=[0] * 400_000))
+    assert (joins.outcomes, joins.reasons) == (["failed"], ["too_large"])
+
+
+def test_a_payload_cannot_multiply_itself_through_join():
+    joins = Joins(node(inputs="A", fieldMapping={"x": "{{ join(A.between, A.items) }}"}))
+    joins.send(event("A", payload={"between": "x" * 500_000, "items": [""] * 150_000}))
     assert (joins.outcomes, joins.reasons) == (["failed"], ["too_large"])

@@ -24,6 +24,7 @@ def message(output):
         (b'{"mergeNodeId":"n"', "not JSON"),
         (raw_event(b'"\xff"'), "not UTF-8"),
         (raw_event(b"NaN"), "not JSON"),
+        (raw_event(b'"cut \\ud83d"'), "surrogate"),
         (raw_event(b"[" * 200 + b"]" * 200), "nested more than 200"),
         (raw_event(b"[" * 400_000), "nested more than 200"),
         (event("A", execution=True), "executionId"),
@@ -150,3 +151,15 @@ def test_ids_with_odd_characters_stay_apart():
     ids = ["a", "A", "a ", "a\0", "a\0b", "{a}", "é", "e\u0301"]
     joins = Joins(node()).send(*(event(branch, name) for branch in "AB" for name in ids))
     assert [json.loads(output.value)["executionId"] for output in joins.outputs] == ids
+
+
+def test_a_nul_in_a_nodes_id_reaches_no_other_join():
+    joins = Joins(node()).send(event("A", "a\0b"), event("B", "b", to="n\0a"))
+    assert (joins.reasons, joins.results) == (["unknown_node"], [])
+
+
+def test_long_names_count_towards_a_results_size():
+    joins = Joins(node(inputs="", expectedBranchCount=None))
+    joins.send(*(event("é" * 250 + str(n)) for n in range(14_000)))
+    (failed,) = (output for output in joins.outputs if output.topic == "fanin.failed")
+    assert len(failed.value) < MAX_RESULT_BYTES * 1.02

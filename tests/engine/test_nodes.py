@@ -67,6 +67,10 @@ REFUSED = [
     ("inputNodes[0].statuses", [node(inputs=[reading("t", statusFrom="value.s")])]),
     ("inputNodes[0].statusFrom", [node(inputs=[reading("t", statuses={"OK": "success"})])]),
     ("inputNodes[0].where", [node(inputs=[reading("t", where={"value.": 1})])]),
+    ("inputNodes[0].where", [node(inputs=[reading("t", where={"&value.x": 1})])]),
+    ("inputNodes[0].where", [node(inputs=[reading("t", where={"type": "paid"})])]),
+    ("inputNodes[0].where", [node(inputs=[reading("t", where={"value": {"type": "paid"}})])]),
+    ("inputNodes[0].where", [node(inputs=[reading("t", where={"value.type": []})])]),
     ("openOn.statusFrom", [node(openOn={"topic": "t", "statusFrom": "value.s"})]),
 ]
 
@@ -201,3 +205,9 @@ def test_of_equal_deadlines_the_upstream_one_comes_first():
     joins = Joins(node("a", [chained("z"), "B"]), node("z"))
     joins.send(event("B", to="a"), event("A", to="z")).advance()
     assert joins.outcomes == ["timed_out", "failed"]
+
+
+def test_a_smaller_count_lets_no_position_stand_in_for_another():
+    joins = Joins(node(inputs="", expectedBranchCount=9)).send(event(2), event(3))
+    assert joins.change(node(inputs="", expectedBranchCount=2), move_pending=True).results == []
+    assert joins.send(event(0), event(1)).outcomes == ["merged"]
