@@ -1,5 +1,6 @@
 """Routes for events, waiting joins and results."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated, Literal
@@ -78,7 +79,20 @@ async def list_waiting(call: Call) -> Answer:
 async def get_execution(call: Call) -> Answer:
     """One join: what it has and lacks, or its result."""
     node_id, execution_id = call.path("id"), call.path("executionId")
-    found = await call.backend.execution(node_id, execution_id, min(call.query("wait"), MAX_WAIT_S))
+    wait_s, gone = min(call.query("wait"), MAX_WAIT_S), asyncio.create_task(call.disconnected())
+    try:
+        # In turns, so that neither a shutdown nor a caller who has gone is waited out.
+        while True:
+            found = await call.backend.execution(node_id, execution_id, min(wait_s, 1))
+            if (
+                isinstance(found, Ended)
+                or (wait_s := wait_s - 1) <= 0
+                or call.closing()
+                or gone.done()
+            ):
+                break
+    finally:
+        gone.cancel()
     if found is None:
         raise NotFound(f"{node_id} has no join {execution_id!r}", "executionId")
     return answer(found)

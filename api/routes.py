@@ -52,6 +52,10 @@ class Call:
         except msgspec.ValidationError as error:
             raise Invalid(str(error), name) from None
 
+    async def disconnected(self) -> None:
+        while (await self.request.receive())["type"] != "http.disconnect":
+            pass
+
     async def body(self) -> bytes:
         """Refused as soon as it is known to be too large, before it has been read whole."""
         if self._body is not None:

@@ -302,7 +302,7 @@ class LocalBackend(ABC):
         topic = (await self.catalog()).plan(node_id, marker.version).result_topics[marker.outcome]
         start = b'{"mergeNodeId":%b,' % dumps(node_id)
         text = await self._find_result(topic, execution_id.encode(), start, marker.published_s)
-        return Ended(marker.outcome, RESULT.decode(text) if text else None)
+        return Ended(marker.outcome, marker.version, RESULT.decode(text) if text else None)
 
     async def _require_known(self, node_id: str) -> None:
         """A deleted node will do, as its joins may still wait."""

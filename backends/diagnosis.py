@@ -117,7 +117,7 @@ async def _nodes_topics(
 ) -> AsyncIterator[Finding]:
     broker, catalog = backend.broker, await backend.catalog()
     written = {topic for plan in catalog.current.values() for topic in plan.result_topics.values()}
-    read = {b.feed.topic or "" for plan in catalog.current.values() for b in plan.bindings}
+    read = set(catalog.topics_read())
     counts = await broker.partitions(written | read)
     for topic in sorted(topic for topic in read if not counts.get(topic)):
         yield Finding(

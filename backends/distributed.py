@@ -13,6 +13,7 @@ from ..engine.nodes.catalog import Catalog, Write
 from ..engine.nodes.plan import Plan
 from ..engine.records import Headers, Output, Record, header, home
 from ..schemas.commands import REPLY, Command, Reply
+from ..schemas.errors import Invalid
 from ..schemas.events import Event
 from ..schemas.jsontext import dumps
 from ..schemas.status import ShardStatus
@@ -22,6 +23,7 @@ from .checkpoint import CHECKPOINT_KEY, decode_checkpoint
 from .cursors import read_cursor, write_cursor
 from .interface import Published, Stream
 from .kafka.broker import KafkaBroker
+from .kafka.cluster import Denied
 from .kafka.replies import Replies
 from .kafka.searching import between, newest
 from .kafka.sending import Sender
@@ -109,8 +111,12 @@ class DistributedBackend(LocalBackend):
     async def _append(self, write: Write) -> bool:
         await self._prepare("join")
         plans = [Plan(edit.node, self.topics) for edit in write.edits if edit.node]
-        for topic in {topic for plan in plans for topic in plan.result_topics.values()}:
-            await self.broker.create_output(topic)
+        named = {t: field for plan in plans for field, t in plan.named_topics.items()}
+        for topic, field in named.items():
+            try:
+                await self.broker.create_output(topic)
+            except Denied as denial:
+                raise Invalid(str(denial), field) from None
         if read := {binding.feed.topic or "" for plan in plans for binding in plan.bindings}:
             partitions = await self.broker.all_partitions(read)
             write.earliest = _by_topic(await self.broker.first_offsets(partitions))
@@ -129,10 +135,18 @@ class DistributedBackend(LocalBackend):
     async def _find_result(
         self, topic: str, key: bytes, start: bytes, published_s: int
     ) -> bytes | None:
-        count = (await self.broker.partitions([topic])).get(topic)
-        if not count:
-            return None
-        partition, since_ms = Partition(topic, home(key, count)), published_s * 1000
+        count = (await self.broker.partitions([topic])).get(topic, 0)
+        # Its home first; then where that was, in case the topic has had partitions added since.
+        for number in dict.fromkeys(home(key, earlier) for earlier in range(count, 0, -1)):
+            if found := await self._search(
+                Partition(topic, number), key, start, published_s * 1000
+            ):
+                return found
+        return None
+
+    async def _search(
+        self, partition: Partition, key: bytes, start: bytes, since_ms: int
+    ) -> bytes | None:
         # A second earlier, for a topic that keeps the broker's time and not the worker's.
         position = (await self.broker.offsets_at([partition], since_ms - 1000))[partition]
         last_ms = since_ms + PUBLISH_LAG_MS
@@ -156,6 +170,7 @@ class DistributedBackend(LocalBackend):
         await self._sender.send([Output(topic, c.home_key, text, headers) for c, text in commands])
 
     async def _ask(self, command: Command, text: bytes) -> Reply:
+        # Before the replies are followed, as their topic may not exist yet.
         await self._prepare("accumulator")
         return REPLY.decode(await self._replies.ask(partial(self._submit, [(command, text)])))
 

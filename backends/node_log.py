@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from ..engine.nodes.catalog import Catalog, Write
+from ..engine.nodes.plan import Plan
 from ..schemas.errors import Conflict, Invalid, Misconfigured
 from ..schemas.jsontext import Number, dumps
 from ..schemas.topics import Topics
@@ -74,9 +75,19 @@ class NodeLog:
         try:
             self.catalog = self.catalog.after(entry)
         except (Conflict, Invalid) as refusal:
+            self._check_readable(entry)
             log.debug("node write %s lost a race: %s", entry.id, refusal)
         else:
             self.accepted.add(entry.id)
+
+    def _check_readable(self, write: Write) -> None:
+        """Its writer took each node. Dropping one here would quietly part this process from the rest."""
+        for node in (edit.node for edit in write.edits if edit.node):
+            try:
+                Plan(node, self.catalog.topics)
+            except Invalid as problem:
+                fix = "upgrade fanin, tzdata and holidays here"
+                raise Misconfigured(f"cannot run node {node.id} ({problem}): {fix}") from None
 
 
 async def open_deployment(broker: KafkaBroker, settings: Settings) -> tuple[NodeLog, Deployment]:

@@ -73,6 +73,9 @@ class Broker(Protocol):
 
     async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]: ...
 
+    async def log_ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """Past all that the leaders have appended, even what is not replicated yet."""
+
     async def read(self, partition: Partition, offset: int) -> Fetched:
         """What can be read at once."""
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Container, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -22,6 +22,8 @@ from ..schemas.results import RESULT, Ended, Result, Waiting
 from .connect import connect
 from .following import Watcher, follow
 from .messages import ExecutionId, as_node, branch_event, open_event
+
+LOOK_AGAIN_S = 5
 
 Amount = int | float | Decimal
 
@@ -76,7 +78,6 @@ class Client:
         self._settings = Settings.from_environment(**given)
         self._url = url or (None if kafka else os.environ.get("FANIN_URL"))
         self._token = token or os.environ.get("FANIN_TOKEN")
-        self._known_nodes: Container[str] = ()
         self._connected: tuple[Backend, Watcher] | None = None
 
     async def __aenter__(self) -> Self:
@@ -183,10 +184,8 @@ class Client:
 
         If the block raises, the join is cancelled.
         """
-        if node_id not in self._known_nodes:
-            self._known_nodes = {node.id for node in await self.nodes()}
-        if node_id not in self._known_nodes:
-            raise NotFound(f"there is no merge node {node_id!r}")
+        if not any(node.id == node_id and node.is_active for node in await self.nodes()):
+            raise NotFound(f"there is no active merge node {node_id!r}")
         fan_out = FanOut()
         async with self._open[1].watch(node_id, str(execution_id)) as result:
             await self.open(node_id, execution_id, count=count, context=context)
@@ -195,12 +194,19 @@ class Client:
             except Exception:
                 await self.cancel(node_id, execution_id)
                 raise
+            async with asyncio.timeout(timeout_s):
+                fan_out.result = await self._published(result, node_id, execution_id)
+
+    async def _published(
+        self, result: asyncio.Future[Result], node_id: str, execution_id: ExecutionId
+    ) -> Result:
+        while not result.done():
             # A retry's join may have ended long ago. Only Redis or a server can say so.
             with suppress(Misconfigured, Unavailable):
-                found = None if result.done() else await self.execution(node_id, execution_id)
-                if isinstance(found, Ended) and found.result and not result.done():
-                    result.set_result(found.result)
-            fan_out.result = await asyncio.wait_for(result, timeout_s)
+                if isinstance(found := await self.execution(node_id, execution_id), Ended):
+                    return _result_of(found)
+            await asyncio.wait([result], timeout=LOOK_AGAIN_S)
+        return result.result()
 
     async def execution(self, node_id: str, execution_id: ExecutionId) -> Waiting | Ended | None:
         """The join as it stands. On Kafka this needs `redis`, and so does `result`."""
@@ -217,11 +223,7 @@ class Client:
                     found = await self._backend.execution(node_id, str(execution_id), wait_s=30)
                 except Unavailable:
                     await asyncio.sleep(0.5)
-        if found.result is None:
-            raise NotFound(
-                f"the join has ended ({found.outcome}), but its result is no longer kept"
-            )
-        return found.result
+        return _result_of(found)
 
     async def results(
         self, node_id: str | None = None, *, from_start: bool = False
@@ -336,6 +338,12 @@ class Client:
     async def end(self, execution_id: ExecutionId, *, command_id: str | None = None) -> None:
         """Returns once all the flow's open merges have been applied."""
         await self.command(Command("end", command_id, execution_id=execution_id))
+
+
+def _result_of(ended: Ended) -> Result:
+    if ended.result is None:
+        raise NotFound(f"the join has ended ({ended.outcome}), but its result is no longer kept")
+    return ended.result
 
 
 def _minimum(amount: Amount | None) -> Any:

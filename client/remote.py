@@ -53,6 +53,8 @@ class RemoteBackend:
                     "Content-Type": "application/json",
                 },
                 timeout=TIMEOUT_S,
+                # Waits hold their connections, and must not keep out the events that would end them.
+                limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
             )
         except httpx.InvalidURL as error:
             raise Misconfigured(f"FANIN_URL: {error}") from None
@@ -103,7 +105,7 @@ class RemoteBackend:
         self, node_id: str, execution_id: str, wait_s: float = 0
     ) -> Waiting | Ended | None:
         path = f"/merge-nodes/{_segment(node_id)}/executions/{_segment(execution_id)}"
-        while True:
+        while execution_id:
             turn_s = min(wait_s, LONGEST_WAIT_S)
             try:
                 found = _EXECUTION.decode((await self._call("GET", path, wait=turn_s)).content)
@@ -113,6 +115,7 @@ class RemoteBackend:
                 found = None
             if isinstance(found, Ended) or (wait_s := wait_s - turn_s) <= 0:
                 return found
+        return None
 
     async def rejected(self, execution_id: str) -> list[Rejection]:
         path = f"/executions/{_segment(execution_id)}/rejected"

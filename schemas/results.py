@@ -76,6 +76,7 @@ class Ended(Struct, rename="camel", tag_field="state", tag="ended"):
     """A join that has ended. `result` is null once its topic no longer holds it."""
 
     outcome: Outcome
+    node_version: int
     result: Result | None
 
 

@@ -3,7 +3,7 @@
 import asyncio
 
 from ..backends.checkpoint import Checkpoint
-from ..backends.ports import Fetched, Partition
+from ..backends.ports import Partition
 from ..engine.nodes.catalog import Catalog, Subscription
 from ..engine.records import Output, Record, passed_on
 from ..schemas.jsontext import dumps
@@ -44,6 +44,7 @@ class Intake:
             checkpoint.revision = catalog.revision
         if changed:
             self._counts, self.backlog = counts, []
+            self._forget_deleted(counts)
             own = [
                 partition
                 for topic in self._context.sources(catalog)
@@ -66,7 +67,7 @@ class Intake:
             self.ends[partition] = fetched.high_watermark
             self.behind |= fetched.end < fetched.readable
             if fetched.lost:
-                self._note_gap(fetched)
+                self._note_gap(partition, fetched.start, fetched.end)
             if not fetched.records and fetched.end != fetched.start:
                 # Only transaction markers. The round of another shard may be waiting for a source.
                 self.checkpoint.positions[partition] = fetched.end
@@ -92,6 +93,16 @@ class Intake:
 
     def progress(self) -> dict[Partition, int]:
         return {partition: self.checkpoint.positions[partition] for partition in self._fetched_to}
+
+    def _forget_deleted(self, counts: dict[str, int]) -> None:
+        """If such a topic is made again, its offsets start again."""
+        for partition, position in self.checkpoint.positions.items():
+            if position and counts.get(partition.topic) == 0:
+                if (end := self.ends.pop(partition, 0)) > position:
+                    self._note_gap(partition, position, end)
+                self.checkpoint.positions[partition] = 0
+                self.checkpoint.floors.pop(partition, None)
+                self.unsaved = True
 
     def _stamp(self, records: list[Record]) -> None:
         """A producer's clock is not to be trusted, so such records count from when they are read."""
@@ -120,8 +131,7 @@ class Intake:
             if ahead := {name: floor for name, floor in floors.items() if floor > position}:
                 checkpoint.floors[partition] = ahead
 
-    def _note_gap(self, fetched: Fetched) -> None:
-        partition, start, end = fetched.partition, fetched.start, fetched.end
+    def _note_gap(self, partition: Partition, start: int, end: int) -> None:
         if end > start:
             message = (
                 f"offsets {start} to {end - 1} of {partition} were removed before fanin read them"

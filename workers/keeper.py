@@ -8,7 +8,7 @@ from ..backends.kafka.group import HEARTBEAT_S
 from ..backends.ports import Fenced
 from ..schemas.errors import FaninError
 from .context import Context
-from .shard import Shard
+from .shard import Shard, Tenure
 
 log = logging.getLogger(__name__)
 
@@ -21,9 +21,10 @@ LAST_COMMIT_S = 5.0
 class Keeper:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._tasks: dict[int, tuple[asyncio.Task[None], asyncio.Lock]] = {}
+        self._tasks: dict[int, tuple[asyncio.Task[None], Tenure]] = {}
         self._stopping: set[asyncio.Task[None]] = set()
         self._shards: dict[int, Shard] = {}
+        self._stopped = False
 
     @property
     def running(self) -> list[Shard]:
@@ -36,7 +37,7 @@ class Keeper:
 
     def deal(self, numbers: set[int] | None) -> None:
         """None while a rebalance is under way. A shard that is dealt back keeps running."""
-        if numbers is None:
+        if numbers is None or self._stopped:
             self._context.dealt.clear()
             return
         if numbers != self._tasks.keys():
@@ -46,22 +47,23 @@ class Keeper:
             self._stopping.add(stopping)
             stopping.add_done_callback(self._stopping.discard)
         for number in sorted(numbers - self._tasks.keys()):
-            committing = asyncio.Lock()
-            self._tasks[number] = asyncio.create_task(self._keep(number, committing)), committing
+            tenure = Tenure()
+            self._tasks[number] = asyncio.create_task(self._keep(number, tenure)), tenure
         self._context.dealt.set()
 
     async def stop(self) -> None:
         self.deal(set())
+        self._stopped = True
         self._context.dealt.clear()
         await asyncio.gather(*self._stopping)
 
-    async def _keep(self, number: int, committing: asyncio.Lock) -> None:
+    async def _keep(self, number: int, tenure: Tenure) -> None:
         context, retry_s = self._context, FIRST_RETRY_S
         while True:
             await context.dealt.wait()
             if self._tasks.get(number, (None,))[0] is not asyncio.current_task():
                 return
-            shard = self._shards[number] = Shard(context, number, committing)
+            shard = self._shards[number] = Shard(context, number, tenure)
             try:
                 await shard.run()
             except Fenced as error:
@@ -70,7 +72,7 @@ class Keeper:
                 log.info("shard %d: %s", number, error)
             except FaninError as error:
                 wait_s = retry_s = (
-                    FIRST_RETRY_S if shard.saved else min(2 * retry_s, LONGEST_RETRY_S)
+                    FIRST_RETRY_S if shard.commits else min(2 * retry_s, LONGEST_RETRY_S)
                 )
                 log.warning("shard %d will recover: %s", number, error)
             except Exception:
@@ -83,10 +85,10 @@ class Keeper:
             await asyncio.sleep(wait_s)
 
 
-async def _stop(task: asyncio.Task[None], committing: asyncio.Lock) -> None:
+async def _stop(task: asyncio.Task[None], tenure: Tenure) -> None:
     """Let a commit finish first: cut short, it would leave readers waiting for its transaction."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(LAST_COMMIT_S), committing:
+        async with asyncio.timeout(LAST_COMMIT_S), tenure.committing:
             task.cancel()
     # A library can swallow a cancellation that comes just as its own wait ends.
     while not task.done():

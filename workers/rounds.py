@@ -1,7 +1,7 @@
 """The round, which makes a timeout true: it shows that all the brokers had at some time was seen.
 
     1 take a time from a broker's clock, less an allowance for skew between brokers
-    2 note the high watermarks of the sources
+    2 note the ends of the sources' logs
     3 wait until every shard's checkpoint has passed them, so that all forwards have been committed
     4 note the high watermark of each own inbox; the shard's horizon moves when it has read that far
 
@@ -80,21 +80,20 @@ class Rounds:
         topics = {
             topic: [Partition(topic, n) for n in range(count)] for topic, count in counts.items()
         }
-        # Not the last stable offsets: an open transaction holds those below events that were on time.
-        for topic, ends in (await self._high_watermarks(topics)).items():
+        # An open transaction holds the last stable offset below events that were on time, and a slow
+        # replica holds the high watermark below those that were acknowledged to an acks=1 producer.
+        for topic, ends in (await self._log_ends(topics)).items():
             rounds = self._open.setdefault(topic, [])
             # The oldest are kept, as they will be passed first.
             rounds[MAX_OPEN_ROUNDS - 1 :] = [
                 _Marks(Horizon(time_ms, catalog.topic_revision(topic)), ends)
             ]
 
-    async def _high_watermarks(
+    async def _log_ends(
         self, topics: dict[str, list[Partition]]
     ) -> dict[str, dict[Partition, int]]:
         try:
-            ends = await self._context.broker.high_watermarks(
-                [p for own in topics.values() for p in own]
-            )
+            ends = await self._context.broker.log_ends([p for own in topics.values() for p in own])
         except Unavailable:
             if len(topics) == 1:
                 raise
@@ -102,7 +101,7 @@ class Rounds:
             found: dict[str, dict[Partition, int]] = {}
             for topic, own in topics.items():
                 try:
-                    found |= await self._high_watermarks({topic: own})
+                    found |= await self._log_ends({topic: own})
                 except Unavailable as error:
                     log.warning("timeouts are held: %s", error)
             return found

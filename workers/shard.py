@@ -13,7 +13,8 @@ Due entries, revisits and the sweep of old marks go through 3 to 6 in the same w
 
 import asyncio
 import logging
-from contextlib import closing
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
 
 from ..backends.checkpoint import CHECKPOINT_KEY, Checkpoint, Revisit, encode_checkpoint
 from ..backends.ports import Partition, Producer
@@ -28,24 +29,46 @@ from .recovery import restore
 
 log = logging.getLogger(__name__)
 
-BATCH_RECORDS = 4000
-BATCH_ENTRIES = 2000
+LARGEST_BATCH = 4000
+# Far below the time after which the broker aborts a transaction.
+SLOW_COMMIT_S = 2.0
 # An idle shard looks at Redis this often, to notice that it was emptied or taken.
 POLL_S = 1.0
+
+
+class Tenure:
+    """What outlasts a shard's recoveries, for as long as this process owns it."""
+
+    def __init__(self) -> None:
+        self.committing = asyncio.Lock()
+        self.batch = LARGEST_BATCH
+
+    @asynccontextmanager
+    async def commit(self) -> AsyncIterator[None]:
+        """A batch can be too slow to commit, as when a topic refuses its records one by one."""
+        loop = asyncio.get_running_loop()
+        async with self.committing:
+            began = loop.time()
+            try:
+                yield
+            finally:
+                seconds = loop.time() - began
+                scale = min(2, SLOW_COMMIT_S / max(seconds, 0.001))
+                self.batch = min(max(int(self.batch * scale), 1), LARGEST_BATCH)
 
 
 class Shard:
     """One run of a shard, from its recovery to its first error."""
 
-    def __init__(self, context: Context, number: int, committing: asyncio.Lock) -> None:
+    def __init__(self, context: Context, number: int, tenure: Tenure) -> None:
         self.number = number
         self.copy = context.working_copy(number)
         self._context = context
-        self._committing = committing
+        self._tenure = tenure
         self._changelog = Partition(context.topics.changelog(context.kind), number)
         self._horizons = Horizons()
         self._wake = asyncio.get_running_loop().create_future()
-        self._commits = 0
+        self.commits = 0
         self._busy = self._may_have_due = False
         self._sweep_cursor = 0
         self._sweep_at = 0.0
@@ -80,7 +103,7 @@ class Shard:
         context, intake, loop = self._context, self.intake, asyncio.get_running_loop()
         if self._wake.done():
             self._wake = loop.create_future()
-        commits = self._commits
+        commits = self.commits
         await intake.fill(0 if self._busy else max(self._sweep_at - loop.time(), 0.001), self._wake)
         catalog = await context.catalog() if intake.backlog else context.nodes.catalog
         intake.follow(catalog)
@@ -94,13 +117,13 @@ class Shard:
             self._busy = await self._expire(rules, catalog) | await self._revisit(rules)
         if loop.time() >= self._sweep_at:
             await self._sweep(catalog)
-        if self._commits == commits or self._busy or intake.backlog or intake.behind:
+        if self.commits == commits or self._busy or intake.backlog or intake.behind:
             await asyncio.sleep(0)
         else:
             await context.pace.after_commit()
 
     async def _take(self, rules: Rules) -> None:
-        step, records = self._step(), self.intake.backlog[:BATCH_RECORDS]
+        step, records = self._step(), self.intake.backlog[: self._tenure.batch]
         if records:
             await self._drive(step, rules.take(step, records))
             inbox = self.intake.inbox.topic
@@ -116,7 +139,7 @@ class Shard:
             index: last_due_at(self._horizons.of(rules.sources(index), catalog))
             for index in await self.copy.overdue(furthest)
         }
-        due = await self.copy.due(untils, BATCH_ENTRIES)
+        due = await self.copy.due(untils, self._tenure.batch)
         if not due:
             self._may_have_due = False
             return False
@@ -135,7 +158,7 @@ class Shard:
             if progress.done:
                 continue
             step = self._step()
-            if page := await self.copy.page(index, progress.after, BATCH_ENTRIES):
+            if page := await self.copy.page(index, progress.after, self._tenure.batch):
                 await self._drive(step, rules.revisit(step, [key for _, key in page]))
             passes[index] = Revisit(number, page[step.taken - 1] if page else None, done=not page)
             await self._commit(step)
@@ -144,7 +167,11 @@ class Shard:
 
     async def _sweep(self, catalog: Catalog) -> None:
         """Delete marks that no event can meet any more: none that is unread, and none that is held."""
-        seen_ms = self._horizons.of(self._context.sources(catalog), catalog)
+        # A topic that no node reads any more opens no join, and must not hold the sweep back.
+        read = catalog.topics_read()
+        seen_ms = self._horizons.of(
+            [self._context.topics.source(self._context.kind), *read], catalog
+        )
         before_ms = min(seen_ms, time_of(self.copy.next_due))
         found = await self.copy.forgotten(self._sweep_cursor, before_ms)
         self._sweep_cursor = found.cursor
@@ -174,7 +201,7 @@ class Shard:
             step.counts["rejected", "unpublishable"] += 1
             return unpublishable(context.topics, output, why)
 
-        async with self._committing:
+        async with self._tenure.commit():
             began = loop.time()
             position = await self._producer.commit(
                 step.outputs + forwards, self._changelog, step.changes, refused
@@ -182,5 +209,5 @@ class Shard:
             context.metrics.committed(step, loop.time() - began)
             await self.copy.store(step.changes, position, context.broker.now_ms())
         self.saved = checkpoint
-        self._commits += 1
+        self.commits += 1
         self._may_have_due = True

@@ -78,6 +78,7 @@ class Worker:
         )
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(rounds.run())
+            tasks.create_task(_every(PROGRESS_S, partial(self._discover, context)))
             tasks.create_task(_every(PROGRESS_S, partial(self._show_progress, context, keeper)))
             if self._kind == "join":
                 tasks.create_task(_every(COUNT_S, partial(self._count_waiting, context, keeper)))
@@ -117,11 +118,12 @@ class Worker:
             self.probes.beat(ready=self._keeper is not None and self._keeper.ready)
             await asyncio.sleep(BEAT_S)
 
-    async def _show_progress(self, context: Context, keeper: Keeper) -> None:
-        # Also learns of new nodes, their topics, and partitions added to the topics that it writes.
-        await context.catalog()
+    async def _discover(self, context: Context) -> None:
+        """New nodes, the topics that they read, and partitions added to any topic in use."""
+        await context.find_partitions(await context.catalog())
         await self._broker.partitions(self._broker.cluster.known_topics())
-        await context.find_partitions(context.nodes.catalog)
+
+    async def _show_progress(self, context: Context, keeper: Keeper) -> None:
         self._metrics.shards.set(len(keeper.running))
         self._metrics.lag.clear()
         positions: dict[Partition, int] = {}

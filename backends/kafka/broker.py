@@ -57,6 +57,13 @@ class KafkaBroker:
     async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         return await list_offsets(self.cluster, partitions, LATEST)
 
+    async def log_ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        # A former leader would answer the first too, so only the second shows that it still leads.
+        appended = await reading.appended_ends(self.cluster, partitions)
+        return {
+            p: max(end, appended[p]) for p, end in (await self.high_watermarks(partitions)).items()
+        }
+
     async def stable_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         return await list_offsets(self.cluster, partitions, LATEST, committed=True)
 

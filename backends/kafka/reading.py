@@ -19,6 +19,7 @@ from ...schemas.errors import Unavailable
 from ...schemas.limits import MIB
 from ..ports import Fetched, Partition
 from .cluster import Address, Channel, Cluster, by_partition, by_topic
+from .lenient import read_leniently
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ RETRY_S = 0.25
 _UNPACKED_BYTES = 2 * MIB
 _RECORD_OVERHEAD_BYTES = 200
 _READ_COMMITTED = 1
+_INSPECTOR = -2  # Kafka's replica id for a client that may look past the high watermark
 _LOG_APPEND_TIME = 1
 _ABORT_MARKER = b"\0\0\0\0"
 _BATCH_PREFIX = struct.Struct(">qi")
@@ -48,6 +50,17 @@ async def list_offsets(
     for partition, answer in answers.items():
         cluster.check(partition, answer[0])
     return {partition: answer[2] for partition, answer in answers.items()}
+
+
+async def appended_ends(
+    cluster: Cluster, partitions: Collection[Partition]
+) -> dict[Partition, int]:
+    """What each leader has in its own log; -1 where it will not say."""
+    rows = dict.fromkeys(partitions, (LATEST,))
+    answers = await cluster.ask_leaders(
+        cluster.control, rows, lambda t: OffsetRequest(_INSPECTOR, 0, t)
+    )
+    return {partition: -1 if code else offset for partition, (code, _, offset) in answers.items()}
 
 
 async def read(cluster: Cluster, partition: Partition, offset: int) -> Fetched:
@@ -174,9 +187,10 @@ def _unpack(
                     Record(topic, origin, r.offset, at, r.key, r.value, r.headers, exact)
                     for r in batch
                 ]
-            except (ValueError, errors.KafkaError):
-                # Such as a header's name that is not UTF-8. Passed on whole, it is a dead letter.
-                fresh = [Record(topic, origin, batch.next_offset - 1, at, None, raw, (), exact)]
+            except UnicodeDecodeError:
+                fresh = [
+                    Record(topic, origin, o, at, *row, exact) for o, row in read_leniently(raw)
+                ]
             records += fresh if batch.base_offset >= end else [r for r in fresh if r.offset >= end]
             if batch.compression_type:
                 size += sum(len(record.value or b"") + _RECORD_OVERHEAD_BYTES for record in fresh)

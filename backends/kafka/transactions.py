@@ -1,6 +1,7 @@
 """A transactional producer that never sends a request twice unless the broker said "not now"."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
@@ -98,7 +99,12 @@ class KafkaProducer:
         lanes[changelog].rows = [(key, value, _NO_HEADERS) for key, value in changes.items()]
         added: set[Partition] = set()
         unplaced = list(outputs)
+        aborted_at = time.monotonic() + TRANSACTION_TIMEOUT_MS / 1000
         while unplaced or any(lane.rows for lane in lanes.values()):
+            if time.monotonic() > aborted_at:
+                raise Unavailable(
+                    f"a transaction of {self._name} took too long, and will be smaller"
+                )
             unplaced = await self._place(unplaced, lanes, refused)
             unplaced += await self._add(lanes, added, refused)
             unplaced += await self._produce({p: lanes[p] for p in added if lanes[p].rows}, refused)

@@ -8,6 +8,7 @@ from importlib.resources import files
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
+import hiredis
 from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster, Sentinel
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
@@ -22,6 +23,18 @@ _SENTINEL_PORT = 26379
 _FAILURES = (RedisError, RedisClusterException, OSError)
 
 
+class _Packer:
+    """redis-py looks at each argument twice in Python before hiredis sees it: a tenth of a worker."""
+
+    def pack(self, command: str | bytes, *arguments: Any) -> list[bytes]:
+        return [hiredis.pack_command((*command.split(), *arguments))]
+
+
+async def _connected(connection: Any) -> None:
+    await connection.on_connect()
+    connection._command_packer = _Packer()
+
+
 def _options() -> dict[str, Any]:
     # With retries, a script whose reply was lost would run twice.
     return {
@@ -30,6 +43,10 @@ def _options() -> dict[str, Any]:
         "socket_connect_timeout": TIMEOUT_S,
         "protocol": 2,
     }
+
+
+def _pool_options() -> dict[str, Any]:
+    return _options() | {"max_connections": MAX_CONNECTIONS, "redis_connect_func": _connected}
 
 
 @cache
@@ -51,11 +68,7 @@ class RedisServer:
             self._client: Any = (
                 self._through_sentinel()
                 if parts.scheme.endswith("+sentinel")
-                else Redis.from_pool(
-                    BlockingConnectionPool.from_url(
-                        url, max_connections=MAX_CONNECTIONS, **_options()
-                    )
-                )
+                else Redis.from_pool(BlockingConnectionPool.from_url(url, **_pool_options()))
             )
         except ValueError:
             # The library's message may quote the password.
@@ -80,9 +93,7 @@ class RedisServer:
             [(host.hostname or "", host.port or _SENTINEL_PORT) for host in hosts],
             sentinel_kwargs=watchers | _options(),
         )
-        return self._sentinel.master_for(
-            unquote(name), max_connections=MAX_CONNECTIONS, **primary, **_options()
-        )
+        return self._sentinel.master_for(unquote(name), **primary, **_pool_options())
 
     async def connect(self) -> None:
         async with self._translated():

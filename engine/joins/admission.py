@@ -1,8 +1,8 @@
 """Whether a join can use an event, and what using it changes."""
 
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
-from ...schemas.events import Event, Reason, Status
+from ...schemas.events import Event, Reason
 from ...schemas.jsontext import NULL, dumps
 from ...schemas.limits import MAX_BRANCHES
 from ..nodes.plan import Plan
@@ -73,21 +73,24 @@ def repeat(first: str, event: Event) -> Refusal:
 
 
 def add_branch(plan: Plan, join: Join, record: Record, event: Event, branch: int | str) -> None:
-    if plan.inputs:
-        index = cast(int, branch)
+    if isinstance(branch, int) and plan.inputs:
+        index = branch
         name: str | None = plan.inputs[index]
+        size = BRANCH_BYTES + len(plan.inputs[index])
     else:
         join.positional = isinstance(branch, int)
         index, name = branch if isinstance(branch, int) else join.reported, event.node_id
         join.highest_index = max(join.highest_index, index)
-    status, payload = cast(Status, event.status), bytes(event.payload or NULL)
+        size = BRANCH_BYTES + len(dumps(name)) - len('""')
+    status: Any = event.status
+    payload = bytes(event.payload or NULL)
     report = Report(index, name, status, record.at, payload, record.origin, record.offset)
     if record.headers and (trace := trace_headers(record.headers)):
         report.traceparent = trace[0][1]
         join.trace = join.trace or []
     join.reports.append(report)
     join.reported += 1
-    size = BRANCH_BYTES + len(payload) + (0 if name is None else len(dumps(name)) - 2)
+    size += len(payload)
     join.size += size
     join.unpaged_size += size
     tally(plan, join, report)

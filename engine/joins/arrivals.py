@@ -1,7 +1,7 @@
 """Records become arrivals: events that are valid, and know where they came from."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from msgspec import UNSET, Raw, Struct, msgpack
 
@@ -56,7 +56,7 @@ _unpack = msgpack.Decoder(_Packed).decode
 
 
 def arrival(record: Record, event: Event, via: Via | None = None) -> Arrival:
-    execution = cast(str, event.execution_id)
+    execution = str(event.execution_id)
     key = slot_key(event.merge_node_id, execution)
     return Arrival(record, event, execution, key, mark_key(key), via)
 
@@ -70,7 +70,7 @@ def pack(record: Record, event: Event, via: Via | None) -> bytes:
         _Packed(
             record,
             event.merge_node_id,
-            cast(str, event.execution_id),
+            str(event.execution_id),
             event.type,
             event.node_id,
             event.branch_index,

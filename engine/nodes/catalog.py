@@ -105,6 +105,16 @@ class Catalog:
         named = {topic for plan in self._plans.values() for topic in plan.result_topics.values()}
         return named | {self.topics.merged, self.topics.timeouts, self.topics.failed}
 
+    def topics_read(self) -> list[str]:
+        """The users' topics that the nodes read as they are now."""
+        return [
+            topic
+            for topic, readers in self.subscriptions.items()
+            if any(
+                name in self.current and feed in self.current[name].feeds for name, feed in readers
+            )
+        ]
+
     def canvas(self) -> dict[str, CanvasNode]:
         rows: Counter[int] = Counter()
         placed = {}
@@ -187,7 +197,8 @@ class Catalog:
         bindings = (
             [b for b in known.bindings if b.definition != binding.definition] if known else []
         )
-        if known and before and feed in before.feeds:
+        # One that comes back has been read all along, for the joins that wait, and must not skip ahead.
+        if known and (not binding.from_earliest or (before and feed in before.feeds)):
             revision, starts = known.revision, known.starts
         else:
             offsets = write.earliest if binding.from_earliest else write.now

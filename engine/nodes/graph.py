@@ -62,12 +62,7 @@ def _fields_between(plans: Mapping[str, Plan], before: str, after: str) -> list[
         return [
             f"{b.field}.topic" for b in plans[after].bindings if f"topic {b.feed.topic}" == before
         ]
-    node = plans[before].node
-    named = {
-        "outputTopic": node.output_topic,
-        "timeoutTopic": node.timeout_topic,
-        "failureTopic": node.failure_topic,
-    }
+    named = plans[before].named_topics
     return [field for field, topic in named.items() if f"topic {topic}" == after]
 
 

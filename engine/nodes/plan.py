@@ -23,6 +23,13 @@ from .mapping import FieldMapping
 
 _SUCCESS: frozenset[Status] = frozenset({"success"})
 _COMPLETE: frozenset[Status] = frozenset({"success", "skipped"})
+_TOPIC_FIELDS: dict[Outcome, str] = {
+    "merged": "outputTopic",
+    "timed_out": "timeoutTopic",
+    "failed": "failureTopic",
+    "skipped": "failureTopic",
+    "cancelled": "failureTopic",
+}
 
 
 def with_defaults(node: Node, topics: Topics) -> Node:
@@ -79,7 +86,10 @@ class Plan:
         # For each feed, what tells this version's reading of it from another version's.
         self.feeds = {binding.feed: binding.definition for binding in self.bindings}
         self.feeds |= {Feed("branch", name, None): b"" for name in self.upstream}
-        self.result_topics = _result_topics(node, topics)
+        self.named_topics = _named_topics(node, topics)
+        self.result_topics: dict[Outcome, str] = {
+            outcome: self.named_topics[field] for outcome, field in _TOPIC_FIELDS.items()
+        }
 
     def count(self, announced: int | None, positional: bool | None) -> int | None:
         """How many branches matter in one join, if that is known."""
@@ -207,18 +217,13 @@ def _bindings(node: Node, topics: Topics) -> list[Binding]:
     return bindings
 
 
-def _result_topics(node: Node, topics: Topics) -> dict[Outcome, str]:
-    merged = node.output_topic or topics.merged
-    timed_out = node.timeout_topic or topics.timeouts
-    failed = node.failure_topic or topics.failed
-    named = {"outputTopic": merged, "timeoutTopic": timed_out, "failureTopic": failed}
+def _named_topics(node: Node, topics: Topics) -> dict[str, str]:
+    named = {
+        "outputTopic": node.output_topic or topics.merged,
+        "timeoutTopic": node.timeout_topic or topics.timeouts,
+        "failureTopic": node.failure_topic or topics.failed,
+    }
     for field, topic in named.items():
         if not topics.takes_results(topic):
             raise Invalid(f"{topic} is internal, and takes no results", field)
-    return {
-        "merged": merged,
-        "timed_out": timed_out,
-        "failed": failed,
-        "skipped": failed,
-        "cancelled": failed,
-    }
+    return named

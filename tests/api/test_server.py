@@ -157,3 +157,17 @@ def test_servers_on_kafka_share_all_and_answer_503_while_a_store_is_down(deploym
         ):
             assert (down.status_code, down.headers["Retry-After"]) == (503, "1")
         assert [api.get("/readyz").status_code for api in (one, third)] == [503, 503]
+
+
+def test_a_shutdown_ends_waits_with_a_proper_answer(tmp_path):
+    with embedded_site(tmp_path) as site, site.http() as api:
+        api.post("/api/merge-nodes", json=node())
+        api.post("/api/events", json=event("A"))
+        with socket.create_connection(("127.0.0.1", site.server.port), timeout=30) as waiting:
+            path = b"/api/merge-nodes/n/executions/e?wait=60"
+            waiting.sendall(
+                b"GET %b HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer r-token\r\n\r\n" % path
+            )
+            assert api.get("/healthz").is_success
+            assert site.server.stop() == 0
+            assert waiting.recv(100).startswith(b"HTTP/1.1 200")

@@ -2,6 +2,8 @@
 
 import json
 
+from confluent_kafka.admin import NewPartitions
+
 from tests.servers.processes import free_port, until
 from tests.support import ROOT, event, node
 
@@ -82,3 +84,25 @@ def test_tail_follows_from_now_and_finds_new_topics(deployment):
 def test_a_broker_that_is_down_is_named(deployment):
     nowhere = f"127.0.0.1:{free_port()}"
     assert f"Kafka at {nowhere}" in deployment.fanin("tail", status=2, FANIN_KAFKA=nowhere).stderr
+
+
+def test_a_result_is_found_after_its_topic_has_had_partitions_added(deployment):
+    deployment.apply(node(inputs="A"))
+    deployment.workers(1)
+    deployment.produce([event("A", n) for n in range(4)])
+    deployment.drain()
+    merged = deployment.topic("merged")
+    deployment.admin.create_partitions([NewPartitions(merged, 7)])[merged].result()
+    until(lambda: deployment.ends([(merged, 6)]))
+    assert all("merged at" in deployment.fanin("inspect", "n", n).stdout for n in range(4))
+
+
+def test_a_result_topic_that_cannot_be_made_is_refused_by_its_field(deployment):
+    deployment.create_topic("out")
+    (deployment.folder / "n.json").write_text(
+        json.dumps(node(timeoutTopic=f"{deployment.prefix}_out"))
+    )
+    assert (
+        "timeoutTopic: Kafka would not"
+        in deployment.fanin("apply", deployment.folder / "n.json", status=2).stderr
+    )

@@ -81,7 +81,8 @@ def test_a_header_that_cannot_be_decoded_stalls_nothing(deployment):
     deployment.apply(node(inputs="A"))
     deployment.workers(1)
     batch = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 1000)
-    batch.append(0, None, None, b"{}", [("NAME", b"")])
+    for offset, name in enumerate(["fine", "NAME", "fine"]):
+        batch.append(offset, None, None, json.dumps(event("A", offset)).encode(), [(name, None)])
     damaged = bytearray(batch.build().replace(b"NAME", b"\xff\xfe\xfd\xfc"))
     damaged[17:21] = calc_crc32c(bytes(damaged[21:])).to_bytes(4)
 
@@ -91,10 +92,10 @@ def test_a_header_that_cannot_be_decoded_stalls_nothing(deployment):
             return await cluster.ask_leaders(cluster.control, rows, produce_request(None))
 
     assert [answer[0] for answer in asyncio.run(send()).values()] == [0]
-    deployment.produce([event("A")], partition=lambda _: 0)
-    deployment.follow("merged").wait_for(1)
-    assert [record.reason for record in deployment.follow("dead-letters").to_the_end()] == [
-        "invalid_event"
+    assert sorted(record.key for record in deployment.follow("merged").wait_for(3)) == [
+        b"0",
+        b"1",
+        b"2",
     ]
 
 

@@ -226,7 +226,8 @@ def test_sentinel_fails_over(deployment, tmp_path):
         )
         until(lambda: client.info("replication")["master_link_status"] == "up")
         watching = (
-            f"requirepass watch\nsentinel monitor main 127.0.0.1 {primary.port} 1\nsentinel auth-pass main pw\n"
+            f"requirepass watch\nsentinel monitor main 127.0.0.1 {primary.port} 1\n"
+            "sentinel auth-pass main pw\n"
             "sentinel down-after-milliseconds main 1500\nsentinel failover-timeout main 3000\n"
         )
         sentinel = stack.enter_context(LocalRedis(tmp_path, "--sentinel", config=watching))

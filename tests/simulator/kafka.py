@@ -234,6 +234,8 @@ class Broker:
     async def high_watermarks(self, partitions):
         return await self._link.call(lambda: {p: self._cluster.logs[p].end for p in partitions})
 
+    log_ends = high_watermarks
+
     async def read(self, partition, offset):
         return await self._link.call(
             self._cluster.logs[partition].read, offset, self._cluster.rng.choice([7, 500])

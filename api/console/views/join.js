@@ -47,7 +47,8 @@ function conditionsCard(join, node) {
     "Conditions",
     note(
       node.conditionRelation === "and" ? "All must be met." : "One is enough.",
-      node.updatedAt > completedAt &&
+      !join?.nodeVersion &&
+        node.updatedAt > completedAt &&
         " The node has changed since this join ended, and these are its present conditions.",
     ),
     h("ul", { className: "rows" }, conditionsOf(node).map(item)),
@@ -55,7 +56,8 @@ function conditionsCard(join, node) {
 }
 
 function sideCards(join, node) {
-  const { mode, nodeVersion, openedAt, deadline, completedAt, context, bundles } = contentOf(join);
+  const { nodeVersion } = join ?? {};
+  const { mode, openedAt, deadline, completedAt, context, bundles } = contentOf(join);
   return h(
     "div",
     {},
