@@ -38,8 +38,9 @@ class Faults:
             self.fail_redis_over,
             self.kill_a_broker,
             self.kill_a_transaction_coordinator,
-            *quick,
+            *quick * 3,
             self.fill_redis,
+            self.scale_to_one_and_back,
         ]
 
     def _worker(self):
