@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential
 
-from ..backends.base import count_waiting
 from ..backends.kafka.broker import KafkaBroker
 from ..backends.kafka.group import stay_in_group
+from ..backends.lookups import count_waiting
 from ..backends.node_log import NodeLog, open_deployment
 from ..backends.ports import Partition
 from ..backends.redis.server import RedisServer

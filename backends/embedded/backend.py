@@ -138,7 +138,7 @@ class EmbeddedBackend(LocalBackend):
         after = _place(cursor)
         while True:
             changed, last = self._changed, await self.call(self.core.last_published)
-            topics = self._stream_topics(stream, self.core.catalog)
+            topics = await self._stream_topics(stream)
             batch = await self.call(self.core.published, topics, after=after)
             yield batch
             after = int(batch[-1].cursor) if batch else max(after, last)

@@ -171,6 +171,7 @@ class Core:
                 )
 
     def _publish(self, steps: Iterable[Step], replied: OnReply = _ignore) -> None:
+        passed_on = self._topics.discarded, self._topics.dead_letters
         for step in steps:
             self.on_step(step)
             for output in step.outputs:
@@ -179,7 +180,14 @@ class Core:
             self._database.executemany(
                 "INSERT INTO published VALUES (NULL, ?, ?, ?, ?, ?, ?)",
                 [
-                    (self._at, o.topic, o.place or o.key, o.key, o.value, msgpack.encode(o.headers))
+                    (
+                        self._at,
+                        o.topic,
+                        o.place if o.topic in passed_on else o.key,
+                        o.key,
+                        o.value,
+                        msgpack.encode(o.headers),
+                    )
                     for o in step.outputs
                     if o.topic not in (self._topics.replies, self._topics.values)
                 ],

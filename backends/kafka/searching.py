@@ -1,16 +1,23 @@
-"""Looking back through a partition for records that were published."""
+"""Looking back through topics for records that were published."""
 
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 
-from ...engine.records import Record
+from ...engine.records import Record, header, home
 from ...schemas.errors import Unavailable
 from ...schemas.limits import MIB
+from ..cursors import read_cursor, write_cursor
+from ..interface import Published
 from ..ports import Partition
 from .broker import KafkaBroker
+from .streams import Place, published
 
 OPEN_TRANSACTION_WAIT_S = 15
+# A result's record is stamped when its transaction is written, a little after its marker was made.
+PUBLISH_LAG_MS = 15_000
+# How far back the two partitions that hold an execution's rejections are searched.
+REJECTIONS_SEARCHED = 20_000
 _ROOM_BYTES = 2 * MIB
 
 
@@ -31,17 +38,68 @@ async def between(
         start = fetched.end
 
 
+async def find_result(
+    broker: KafkaBroker, topic: str, key: bytes, start: bytes, since_ms: int
+) -> bytes | None:
+    count = (await broker.partitions([topic])).get(topic, 0)
+    # Its home first; then where that was, in case the topic has had partitions added since.
+    for number in dict.fromkeys(home(key, earlier) for earlier in range(count, 0, -1)):
+        partition, found = Partition(topic, number), None
+        for first, end in await _spans_around(broker, partition, since_ms):
+            async for record in between(broker, partition, first, end):
+                if record.key == key and (record.value or b"").startswith(start):
+                    found = record.value
+            if found:
+                return found
+    return None
+
+
+async def _spans_around(
+    broker: KafkaBroker, partition: Partition, time_ms: int
+) -> list[tuple[int, int]]:
+    """What can be read at once, and then what an open transaction would make a reader wait for."""
+    # A second earlier, for a topic that keeps the broker's time and not the worker's.
+    first = (await broker.offsets_at([partition], time_ms - 1000))[partition]
+    last_ms = time_ms + PUBLISH_LAG_MS
+    end = (await broker.offsets_at([partition], last_ms, or_else_stable=False))[partition]
+    stable = (await broker.stable_offsets([partition]))[partition]
+    return [(first, min(end, stable)), (max(first, stable), end)]
+
+
+async def find_passed_on(broker: KafkaBroker, execution: bytes, most: int) -> list[Published]:
+    counts = await broker.partitions([broker.topics.discarded, broker.topics.dead_letters])
+    own = [Partition(topic, home(execution, count)) for topic, count in counts.items() if count]
+    firsts, ends = await broker.first_offsets(own), await broker.stable_offsets(own)
+    found: list[Published] = []
+    for partition, end in ends.items():
+        latest: deque[Record] = deque(maxlen=most)
+        first = max(firsts[partition], end - REJECTIONS_SEARCHED)
+        async for record in between(broker, partition, first, end):
+            if header(record.headers, "fanin.executionId") == execution:
+                latest.appendleft(record)
+        found += map(published, latest)
+    return found
+
+
 async def newest(
-    broker: KafkaBroker, spans: dict[Partition, range], count: int
-) -> list[tuple[Partition, Record]]:
-    """Up to `count` of the last records at these offsets, newest first; fewer if they are large."""
-    tails = {p: await _tail(broker, p, span, count) for p, span in spans.items()}
-    found: list[tuple[Partition, Record]] = []
+    broker: KafkaBroker, topic: str, before: str | None, count: int
+) -> list[Published]:
+    """Up to `count` records, newest first; fewer if they are large."""
+    partitions = await broker.all_partitions([topic])
+    firsts, stable = await broker.first_offsets(partitions), await broker.stable_offsets(partitions)
+    ends = [stable[partition] for partition in partitions]
+    if before is not None:
+        given = read_cursor(before, Place).offsets.get(topic, [])
+        ends = [*map(min, given, ends), *[0] * (len(ends) - len(given))]
+    tails = [await _tail(broker, p, range(firsts[p], ends[p.number]), count) for p in partitions]
+    found: list[Published] = []
     size = 0
-    while len(found) < count and size < _ROOM_BYTES and any(tails.values()):
-        partition = max((p for p in tails if tails[p]), key=lambda p: tails[p][-1].at)
-        found.append((partition, tails[partition].pop()))
-        size += _size(found[-1][1])
+    while len(found) < count and size < _ROOM_BYTES and any(tails):
+        _, number = max((tail[-1].at, number) for number, tail in enumerate(tails) if tail)
+        record = tails[number].pop()
+        ends[number] = record.offset
+        found.append(published(record, write_cursor(Place(0, {topic: ends}))))
+        size += _size(record)
     return found
 
 

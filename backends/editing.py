@@ -1,0 +1,120 @@
+"""Changing nodes, where other writers may be changing them too."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random
+
+from ..engine.nodes.catalog import Catalog, Edit, Write
+from ..engine.nodes.changes import editable_fields, propose
+from ..schemas.errors import Conflict, Invalid, Stale, TooLarge
+from ..schemas.jsontext import dumps
+from ..schemas.limits import MAX_NODES_BYTES
+from ..schemas.nodes import Node, NodeChange, Position, parse_node
+from .settings import Settings
+
+
+class _LostRace(Stale):
+    pass
+
+
+_again_if_outrun = retry(
+    retry=retry_if_exception_type(_LostRace),
+    stop=stop_after_attempt(50),
+    wait=wait_random(0, 0.05),
+    reraise=True,
+)
+
+
+class NodeEditing(ABC):
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.topics = settings.topics
+
+    @abstractmethod
+    def now_ms(self) -> int: ...
+
+    @abstractmethod
+    async def catalog(self) -> Catalog:
+        """The nodes, with every change acknowledged so far."""
+
+    @abstractmethod
+    async def _append(self, write: Write) -> bool:
+        """False if another write came first."""
+
+    async def nodes(self) -> list[Node]:
+        return [plan.node for plan in (await self.catalog()).current.values()]
+
+    async def apply(
+        self, nodes: Sequence[Node], *, move_pending: bool = False, dry_run: bool = False
+    ) -> list[NodeChange]:
+        return await self._change(lambda _: nodes, move_pending=move_pending, dry_run=dry_run)
+
+    async def create_node(self, node: Node) -> Node:
+        def new(catalog: Catalog) -> list[Node]:
+            if node.id in catalog.current:
+                raise Conflict(f"there is already a node with the _id {node.id!r}", "_id")
+            return [node]
+
+        return (await self._change(new))[0].node
+
+    async def patch_node(
+        self,
+        node_id: str,
+        fields: dict[str, Any],
+        *,
+        move_pending: bool = False,
+        versions: Sequence[int] | None = None,
+    ) -> Node:
+        """Replace these fields; with `versions`, only if the node is at one of them."""
+
+        def patched(catalog: Catalog) -> list[Node]:
+            old = _at_version(catalog, node_id, versions)
+            if fields.get("_id", node_id) != node_id:
+                raise Invalid("cannot be changed", "_id")
+            return [parse_node(editable_fields(old) | fields)]
+
+        return (await self._change(patched, move_pending=move_pending))[0].node
+
+    @_again_if_outrun
+    async def delete_node(self, node_id: str, versions: Sequence[int] | None = None) -> None:
+        catalog = await self.catalog()
+        _at_version(catalog, node_id, versions)
+        edits = [Edit(node_id, catalog.next_version(node_id), None)]
+        catalog.check(edits)
+        await self._write(edits)
+
+    @_again_if_outrun
+    async def _change(
+        self,
+        wanted: Callable[[Catalog], Sequence[Node]],
+        *,
+        move_pending: bool = False,
+        dry_run: bool = False,
+    ) -> list[NodeChange]:
+        catalog, owner = await self.catalog(), self.settings.owner_id
+        edits, changes = propose(
+            catalog, wanted(catalog), self.now_ms(), owner, move_pending=move_pending
+        )
+        if edits and not dry_run:
+            await self._write(edits)
+        return changes
+
+    async def _write(self, edits: list[Edit]) -> None:
+        if len(dumps(edits)) > MAX_NODES_BYTES:
+            raise TooLarge(f"one change of nodes may take {MAX_NODES_BYTES:,} bytes at most")
+        if not await self._append(Write(secrets.token_hex(8), edits)):
+            raise _LostRace("other changes of nodes keep coming first")
+
+    async def place(self, node_id: str, position: Position) -> None:
+        (await self.catalog()).require(node_id)
+        await self._append(Write(secrets.token_hex(8), [], positions={node_id: position}))
+
+
+def _at_version(catalog: Catalog, node_id: str, versions: Sequence[int] | None) -> Node:
+    plan = catalog.require(node_id)
+    if versions is not None and plan.version not in versions:
+        raise Stale(f"node {node_id} is now at version {plan.version}")
+    return plan.node

@@ -1,0 +1,106 @@
+"""Looking at the state that the shards hold between them, without changing it."""
+
+import asyncio
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Raw
+
+from ..engine.accumulator.stored import VALUES_INDEX, name_in, value_key
+from ..engine.joins.stored import (
+    Join,
+    decode_page,
+    decode_slot,
+    names_in,
+    page_keys,
+    waiting_index,
+)
+from ..engine.nodes.catalog import Catalog
+from ..engine.state import DUE_BYTES, NEVER, Changes, time_of
+from ..engine.step import FULL_STEP_BYTES, DueEntry
+from ..schemas.commands import StoredValue, ValuePage
+from .cursors import read_cursor, write_cursor
+from .ports import StateView
+
+Views = Sequence[StateView]
+
+
+class _Place(NamedTuple):
+    due: Annotated[int, Meta(ge=0, le=NEVER)]
+    key: bytes
+
+
+async def load_all(view: StateView, keys: Sequence[bytes]) -> Changes:
+    found: Changes = {}
+    while missing := [key for key in keys if key not in found]:
+        found |= await view.load(missing)
+    return found
+
+
+async def add_paged_reports(view: StateView, join: Join, marker_key: bytes) -> bool:
+    """False if a page has gone, because the join has just ended."""
+    pages = (await load_all(view, page_keys(marker_key, join))).values()
+    join.reports += [report for page in pages if page for report in decode_page(page).reports]
+    return all(pages)
+
+
+async def count_waiting(views: Views, catalog: Catalog) -> dict[str, int]:
+    sizes: Counter[bytes] = Counter()
+    for own in await asyncio.gather(*(view.sizes() for view in views)):
+        sizes.update(own)
+    return {name: sizes[waiting_index(name)] for name in catalog.current}
+
+
+async def earliest_due_ms(views: Views) -> int:
+    earliest = NEVER
+    for view in views:
+        for index in await view.sizes():
+            earliest = min([earliest, *(due for due, _ in await view.page(index, None, 1))])
+    return time_of(earliest)
+
+
+async def waiting_joins(
+    views: Views, node_id: str, after: str | None, limit: int
+) -> tuple[dict[str, Join], str | None]:
+    """By execution, nearest deadline first; and the cursor for more, if there are any."""
+    place = read_cursor(after, _Place) if after else None
+    slots, last = await _page(views, waiting_index(node_id), place, limit)
+    joins = {
+        names_in(key)[1]: join for key, slot in slots.items() if (join := decode_slot(slot).join)
+    }
+    return joins, last and write_cursor(last)
+
+
+async def stored_values(views: Views, prefix: str, after: str | None, limit: int) -> ValuePage:
+    first = value_key(prefix)
+    # Just before the first name that could match, for no UTF-8 holds the byte 255.
+    start = _Place(NEVER, first[:-1] + bytes([first[-1] - 1, 255]) if first[-1] else b"")
+    found, last = await _page(
+        views, VALUES_INDEX, read_cursor(after, _Place) if after else start, limit
+    )
+    items = []
+    for key, value in found.items():
+        if value and key.startswith(first):
+            database, _, name = name_in(key).partition("/")
+            items.append(StoredValue(database, name, Raw(value[DUE_BYTES:])))
+    return ValuePage(items, write_cursor(last) if last and last[1].startswith(first) else None)
+
+
+async def _page(
+    views: Views, index: bytes, after: DueEntry | None, limit: int
+) -> tuple[Changes, DueEntry | None]:
+    """The next entries of an index that each shard has a part of, and the last if there are more."""
+    pages = await asyncio.gather(*(view.page(index, after, limit + 1) for view in views))
+    holders = {key: view for view, page in zip(views, pages, strict=True) for _, key in page}
+    entries = list(islice(heapq.merge(*pages), limit + 1))
+    found: Changes = {}
+    size = 0
+    for place, (_, key) in enumerate(entries):
+        if place == limit or size > FULL_STEP_BYTES:
+            return found, entries[place - 1]
+        found |= await holders[key].load([key])
+        size += len(found[key] or b"")
+    return found, None

@@ -1,0 +1,54 @@
+"""What format 1 stored must open in every later release. Add to these; never change them."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from fanin.backends.checkpoint import decode_checkpoint
+from fanin.backends.embedded.core import Core
+from fanin.engine.accumulator.stored import decode_message
+from fanin.engine.joins.arrivals import unpack
+from fanin.schemas.jsontext import dumps, loads
+from tests.commands import apply, on_key, stop
+from tests.support import START_MS, TOPICS, event
+
+FORWARDED_EVENT = (
+    "9c0198ac66616e696e2e6576656e7473ae66616e696e2e6576656e74733a3000cf000001968bb7ca00c0c43e7b"
+    "226d657267654e6f64654964223a226e222c22657865637574696f6e4964223a2265222c226e6f64654964223a"
+    "2241222c227061796c6f6164223a377d90c3a16ea165a66272616e6368a141c0a773756363657373c03c3dc0"
+)
+FORWARDED_COMMAND = (
+    "9501cf000001968bb7ca0000c4287b226f70223a22676574222c2264617461626173654964223a226462222c22"
+    "6b6579223a226b227d90"
+)
+CHECKPOINT = "95018192a1740107028192a1740181a16e0981c4024a6e9302c0c3"
+
+
+def test_a_store_goes_on_where_it_was(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "fanin.sqlite")) as database:
+        database.executescript(Path(__file__).with_name("version-1.sql").read_text())
+    events = [event("A"), event("A", "ended"), event("C")]
+    commands = [apply([5], commandId="c"), {"op": "end", "executionId": "flow"}, stop("p")]
+    replies = []
+    with closing(Core(TOPICS, tmp_path, lambda: START_MS + 1000)) as core:
+        core.take(TOPICS.events, [(None, dumps(value), ()) for value in events])
+        core.take(TOPICS.commands, [(None, dumps(value), ()) for value in commands], replies.append)
+        (merged,), discarded = core.published([TOPICS.merged]), core.published([TOPICS.discarded])
+    result = loads(merged.value)
+    assert [branch["payload"] for branch in result["branches"]] == ["x" * 4100, None, None]
+    assert result["context"] == "job"
+    assert [record.rejection().reason for record in discarded] == ["duplicate", "late"]
+    assert [loads(reply.value).get("value") for reply in replies] == [5, 7, None, {"a": {"b": 1}}]
+
+
+def test_inboxes_and_checkpoints_are_read():
+    arrived = unpack(bytes.fromhex(FORWARDED_EVENT))
+    assert (arrived.execution, arrived.record.at, bytes(arrived.event.payload)) == (
+        "e",
+        START_MS,
+        b"7",
+    )
+    assert loads(decode_message.decode(bytes.fromhex(FORWARDED_COMMAND)).text) == on_key("get")
+    checkpoint = decode_checkpoint(bytes.fromhex(CHECKPOINT))
+    assert (checkpoint.positions, checkpoint.floors) == ({("t", 1): 7}, {("t", 1): {"n": 9}})
+    assert checkpoint.revisits[b"Jn"].done
