@@ -37,7 +37,7 @@ def create_app(
         async def respond(request: Request[Any, Any, Any]) -> Answer:
             role = tokens.role_of(request.headers.get("Authorization", ""))
             if role is None:
-                return problem(401, "send a valid token as Authorization: Bearer <token>")
+                return _unauthorized()
             role.require(route.role)
             return await route.handler(Call(request, route, await backend(), role, closing))
 
@@ -52,6 +52,12 @@ def create_app(
         return HTTPRouteHandler(route.path, http_method=HttpMethod(route.method), status_code=200)(
             handle
         )
+
+    def no_route(request: Request[Any, Any, Any], error: Exception) -> Answer:
+        signed_in = tokens.role_of(request.headers.get("Authorization", ""))
+        if request.scope["path"].startswith("/api/") and not signed_in:
+            return _unauthorized()
+        return answer_error(request, error)
 
     @get("/openapi.json")
     async def describe() -> Answer:
@@ -82,7 +88,7 @@ def create_app(
     headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
     app = Litestar(
         [*map(handler, ROUTES), *console_pages(), describe, alive, ready, metrics],
-        exception_handlers={Exception: answer_error, 404: answer_error, 405: answer_error},
+        exception_handlers={Exception: answer_error, 404: no_route, 405: no_route},
         response_headers=[
             ResponseHeader(name=name, value=value) for name, value in headers.items()
         ],
@@ -98,3 +104,7 @@ def create_app(
         await app(scope, receive, send)
 
     return route_by_raw_path
+
+
+def _unauthorized() -> Answer:
+    return problem(401, "send a valid token as Authorization: Bearer <token>")

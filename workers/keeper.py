@@ -28,8 +28,8 @@ class Keeper:
 
     @property
     def running(self) -> list[Shard]:
-        """The shards that have recovered."""
-        return [shard for shard in self._shards.values() if shard.saved is not None]
+        """The shards that have recovered. The thread that serves metrics asks too, hence the copy."""
+        return [shard for shard in list(self._shards.values()) if shard.saved is not None]
 
     @property
     def ready(self) -> bool:

@@ -28,8 +28,9 @@ from .rounds import Rounds
 
 log = logging.getLogger(__name__)
 
-BEAT_S = 0.25
-PROGRESS_S = 1.0
+BEAT_S = 0.1
+DISCOVER_S = 1.0
+PROGRESS_S = 0.5
 COUNT_S = 5.0
 TRIM_S = 30.0
 
@@ -68,6 +69,7 @@ class Worker:
         context = await self._connect()
         keeper = self._keeper = Keeper(context)
         rounds = Rounds(context, lambda: keeper.running)
+        self._metrics.shards.set_function(lambda: len(keeper.running))
         self._metrics.held.set_function(lambda: rounds.overdue_ms() / 1000)
         owners, inbox = f"{context.group}.owners", context.topics.inbox(self._kind)
         log.info(
@@ -78,7 +80,7 @@ class Worker:
         )
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(rounds.run())
-            tasks.create_task(_every(PROGRESS_S, partial(self._discover, context)))
+            tasks.create_task(_every(DISCOVER_S, partial(self._discover, context)))
             tasks.create_task(_every(PROGRESS_S, partial(self._show_progress, context, keeper)))
             if self._kind == "join":
                 tasks.create_task(_every(COUNT_S, partial(self._count_waiting, context, keeper)))
@@ -124,7 +126,6 @@ class Worker:
         await self._broker.partitions(self._broker.cluster.known_topics())
 
     async def _show_progress(self, context: Context, keeper: Keeper) -> None:
-        self._metrics.shards.set(len(keeper.running))
         self._metrics.lag.clear()
         positions: dict[Partition, int] = {}
         for shard in keeper.running:

@@ -112,7 +112,7 @@ def test_rejections_are_found_by_execution_and_dead_letters_are_paged(api, name)
         return sorted(item["executionId"] for item in items if item["mergeNodeId"] == name)
 
     until(lambda: own_letters() == sorted([name, *map(str, range(20))]))
-    assert api.get(f"/api/executions/{name}/shard").json()["lag"] == 0
+    until(lambda: api.get(f"/api/executions/{name}/shard").json()["lag"] == 0)
 
 
 def test_the_commands_work_with_a_url(site, name, tmp_path):

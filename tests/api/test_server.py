@@ -31,6 +31,11 @@ def test_every_api_route_needs_a_token_of_its_role(site, api):
                 assert status == (401 if token in (None, "a-toke") else 403), (method, path)
 
 
+def test_even_a_route_that_does_not_exist_needs_a_token(site):
+    with site.http(None) as anyone:
+        assert [anyone.get(path).status_code for path in ("/api/absent", "/absent")] == [401, 404]
+
+
 def test_a_release_needs_an_admin(site):
     with site.http("w-token") as writer:
         assert (

@@ -38,9 +38,10 @@ def test_the_cases(deployment):
                 [dumps(command | own | idle)], "commands", partition=lambda _, p=partition: p
             )
             replies.wait_for(wanted)
+            if command["op"] == "end":
+                # It and its merge are answered on different partitions, which have no order.
+                replies.seen[-2:] = sorted(replies.seen[-2:], key=lambda r: r.value["op"] == "end")
         seen = replies.wait_for(before + len(case["replies"]))[before:]
-        # Replies on different partitions have no order, and an `end` is answered after its merges.
-        seen.sort(key=lambda record: (record.timestamp, record.value["op"] == "end"))
         assert_replies(
             [loads(r.raw.replace(b'"%d-' % number, b'"')) for r in seen], case["replies"]
         )

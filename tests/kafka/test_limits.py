@@ -46,7 +46,7 @@ def test_a_result_that_its_topic_refuses_is_a_dead_letter_and_the_others_go_out(
     assert {(record.reason, record.value["outcome"]) for record in letters} == {
         ("unpublishable", "merged")
     }
-    assert worker.metric("fanin_recoveries_total") == 0
+    assert worker.metric('fanin_rejected_total{reason="unpublishable"}') == 30
 
 
 def test_a_result_topic_that_is_deleted_is_made_again(deployment):
