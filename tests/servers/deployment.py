@@ -21,7 +21,9 @@ FANIN = [sys.executable, "-m", "fanin.cli"]
 
 
 def clean_environment():
-    return {name: value for name, value in os.environ.items() if not name.startswith("FANIN_")}
+    # Without bytecode, each of hundreds of processes would compile fanin anew.
+    dropped = ("FANIN_", "PYTHONDONTWRITEBYTECODE")
+    return {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
 
 
 def fanin(*arguments, stdin=None, env=None, program=FANIN, **options):
