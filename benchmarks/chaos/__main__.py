@@ -136,7 +136,7 @@ def chaos(folder, at_least, fault_count, rate, seed):
     help="At least so many, and as many increments.",
 )
 @click.option("--faults", default=100, show_default=True)
-@click.option("--rate", default=1200, show_default=True, help="Joins a second.")
+@click.option("--rate", default=1400, show_default=True, help="Joins a second.")
 @click.option("--seed", default=0, show_default=True)
 def main(joins, faults, rate, seed):
     with tempfile.TemporaryDirectory(prefix="fanin-chaos-") as name:

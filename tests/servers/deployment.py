@@ -297,10 +297,14 @@ class Deployment:
     )
     def ends(self, partitions):
         wanted = {confluent_kafka.TopicPartition(*p): admin.OffsetSpec.latest() for p in partitions}
-        found = self.admin.list_offsets(
-            wanted, isolation_level=confluent_kafka.IsolationLevel.READ_UNCOMMITTED
-        )
-        return {(p.topic, p.partition): future.result().offset for p, future in found.items()}
+        everything = confluent_kafka.IsolationLevel.READ_UNCOMMITTED
+        try:
+            found = self.admin.list_offsets(wanted, isolation_level=everything)
+            return {(p.topic, p.partition): future.result().offset for p, future in found.items()}
+        except confluent_kafka.KafkaException:
+            # This client would go on asking with the leader's old epoch.
+            self.admin = admin.AdminClient(self.client_settings)
+            raise
 
     def lag(self, kind="join"):
         """Records of the source and the inbox that the workers' group has not passed."""
