@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ..backends.kafka.group import HEARTBEAT_S
 from ..backends.ports import Fenced
-from ..schemas.errors import FaninError
+from ..schemas.errors import FaninError, Unavailable
 from .context import Context
 from .shard import Shard, Tenure
 
@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 FIRST_RETRY_S = 0.05
 LONGEST_RETRY_S = 1.0
+# A new owner puts its token into Redis within this time of its fence.
+CLAIM_S = 0.1
 BROKEN_RETRY_S = 10.0
 LAST_COMMIT_S = 5.0
 
@@ -67,9 +69,9 @@ class Keeper:
             try:
                 await shard.run()
             except Fenced as error:
-                # If the shard has a new owner, the group will say so; recovering now would fence it.
-                wait_s = 2 * HEARTBEAT_S
                 log.info("shard %d: %s", number, error)
+                # If the shard has a new owner, the group will say so; recovering now would fence it.
+                wait_s = 2 * HEARTBEAT_S if await _was_claimed(shard) else 0
             except FaninError as error:
                 wait_s = retry_s = (
                     FIRST_RETRY_S if shard.commits else min(2 * retry_s, LONGEST_RETRY_S)
@@ -83,6 +85,16 @@ class Keeper:
                     del self._shards[number]
             context.metrics.recoveries.inc()
             await asyncio.sleep(wait_s)
+
+
+async def _was_claimed(shard: Shard) -> bool:
+    """A zombie that fenced the shard long ago, and then learnt better, has left no token."""
+    await asyncio.sleep(CLAIM_S)
+    try:
+        await shard.copy.load([])
+    except Unavailable:
+        return True
+    return False
 
 
 async def _stop(task: asyncio.Task[None], tenure: Tenure) -> None:
