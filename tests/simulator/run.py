@@ -31,6 +31,8 @@ async def _history(seed, faults):
     await asyncio.gather(world.storm(seconds), traffic.run(seconds))
     # Time for the frozen to wake, for producers' transactions to end, and for the last deal.
     await asyncio.sleep(3.5)
+    if not world.members:
+        world.join()
     for _ in range(CALM_S * 2):
         if faults.seen or (
             traffic.settled() and all(member.keeper.ready for member in world.members)
