@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+from dataclasses import dataclass
 
 from ..backends.checkpoint import CHECKPOINT_KEY, Checkpoint, decode_checkpoint
-from ..backends.ports import Broker, Partition, WorkingCopy
+from ..backends.ports import Broker, Fenced, Partition, WorkingCopy
 from ..engine.state import Changes
 from ..schemas.errors import Unavailable
 
@@ -24,40 +25,52 @@ async def restore(broker: Broker, changelog: Partition, copy: WorkingCopy) -> Ch
     def may_miss_tombstones(complete_at_ms: int) -> bool:
         return broker.now_ms() - complete_at_ms > retention_ms // 2
 
-    changes: Changes = {}
-    position = copy.position
-    usable = claim.of_this_deployment and position <= end
-    if usable:
-        changes, position = await _next_changes(broker, changelog, position, end)
+    tail = _Tail(broker, changelog, copy.position, end)
+    usable = claim.of_this_deployment and copy.position <= end
+    changes = await tail.next_changes() if usable else {}
     complete_at_ms = claim.complete_at_ms
     if not usable or ((changes or claim.restoring) and may_miss_tombstones(complete_at_ms)):
         complete_at_ms = broker.now_ms()
         await copy.wipe(complete_at_ms)
-        changes, position = await _next_changes(broker, changelog, 0, end)
-        if changes:
+        tail = _Tail(broker, changelog, 0, end)
+        if changes := await tail.next_changes():
             log.info("rebuilding %s in Redis, up to offset %d", changelog, end)
 
-    while position < end:
-        await copy.store(changes, position, None)
-        changes, position = await _next_changes(broker, changelog, position, end)
-    if changes and broker.now_ms() - complete_at_ms > retention_ms:
+    while tail.position < end:
+        await copy.store(changes, tail.position, None)
+        changes = await tail.next_changes()
+    if tail.last_key not in (None, CHECKPOINT_KEY):
+        # Half of a transaction, which only a newer owner can have written.
+        raise Fenced(f"{changelog} has a newer writer")
+    if tail.last_key and broker.now_ms() - complete_at_ms > retention_ms:
         raise Unavailable(
             f"copying {changelog} took longer than its delete.retention.ms: raise that"
         )
-    await copy.store(changes, position, broker.now_ms())
+    await copy.store(changes, tail.position, broker.now_ms())
     return decode_checkpoint((await copy.load([CHECKPOINT_KEY]))[CHECKPOINT_KEY])
 
 
-async def _next_changes(
-    broker: Broker, changelog: Partition, position: int, end: int
-) -> tuple[Changes, int]:
-    changes: Changes = {}
-    while position < end and not changes:
-        fetched = await broker.read(changelog, position)
-        if fetched.lost:
-            raise Unavailable(f"{changelog} has lost the records from offset {position}")
-        if fetched.end == position:
-            await asyncio.sleep(_MARKER_WAIT_S)
-        changes = {record.key: record.value for record in fetched.records if record.key}
-        position = fetched.end
-    return changes, position
+@dataclass
+class _Tail:
+    """The part of a changelog that Redis lacks."""
+
+    broker: Broker
+    changelog: Partition
+    position: int
+    end: int
+    last_key: bytes | None = None
+
+    async def next_changes(self) -> Changes:
+        while self.position < self.end:
+            fetched = await self.broker.read(self.changelog, self.position)
+            if fetched.lost:
+                raise Unavailable(
+                    f"{self.changelog} has lost the records from offset {self.position}"
+                )
+            if fetched.end == self.position:
+                await asyncio.sleep(_MARKER_WAIT_S)
+            self.position = fetched.end
+            if fetched.records:
+                self.last_key = fetched.records[-1].key
+                return {record.key: record.value for record in fetched.records if record.key}
+        return {}

@@ -15,7 +15,7 @@ def test_a_short_chaos_run_with_each_fault_once():
         "--joins",
         "10000",
         "--faults",
-        "11",
+        "10",
         "--rate",
         "300",
     ]

@@ -1,11 +1,12 @@
 """The servers that most tests share: those named by variables, or containers, or local processes."""
 
 import os
+import subprocess
+import sys
 from contextlib import contextmanager
 from functools import cache
 
 import confluent_kafka.admin
-import docker
 import redis
 from testcontainers.core.container import DockerContainer
 
@@ -17,12 +18,9 @@ from .redis import LocalRedis
 
 @cache
 def docker_runs():
-    try:
-        client = docker.from_env(timeout=5)
-    except docker.errors.DockerException:
-        return False
-    client.close()
-    return True
+    # In a process of its own, as the library leaves a socket open when no engine answers.
+    asking = "import docker; docker.from_env(timeout=5).ping()"
+    return subprocess.run([sys.executable, "-c", asking], capture_output=True).returncode == 0
 
 
 @contextmanager

@@ -13,6 +13,9 @@ from tests.support import ROOT
 from . import kafka, redis
 from .run import simulate
 
+# In 800 and 1542 a zombie fences an idle shard; in 4602 one recovers into a newer owner's transaction.
+SEEDS = [*range(120), 800, 1542, 4602]
+
 
 @pytest.fixture(autouse=True)
 def quiet(caplog):
@@ -20,7 +23,7 @@ def quiet(caplog):
 
 
 def test_a_fixed_set_of_seeds_keeps_the_promises_and_reaches_every_rare_path():
-    reached = sum((simulate(seed).notes for seed in range(120)), Counter())
+    reached = sum((simulate(seed).notes for seed in SEEDS), Counter())
     assert set(reached) == {
         "a process crashed",
         "a zombie was fenced",
