@@ -325,7 +325,9 @@ def failover(bench):
             times, ended = defaultdict(list), None
             for at, record in probe(deployment, seconds, 500, 10**6 * (len(found) + 1)):
                 times[record.topic, record.partition].append(ended := at)
-            assert len(times) == 2 * SHARDS
+            assert sum(own[-1] > time.time() - 2 for own in times.values()) == 2 * SHARDS, (
+                "still paused"
+            )
             gaps = (
                 later - earlier
                 for own in times.values()
@@ -336,7 +338,7 @@ def failover(bench):
 
         pause("a third worker starts", lambda: workers.append(deployment.worker()), 6)
         pause("SIGTERM", lambda: workers.pop().stop(), 4.5)
-        pause("Redis is emptied and rebuilt", lambda: bench.flush(deployment), 14)
+        pause("Redis is emptied and rebuilt", lambda: bench.flush(deployment), 20)
         pause("SIGKILL", lambda: workers.pop().kill(), 12)
         return found
 
