@@ -7,7 +7,7 @@ from tests.support import ROOT
 
 
 @pytest.mark.timeout(600)
-def test_a_short_chaos_run_with_each_fault_once():
+def test_a_short_chaos_run_with_ten_kinds_of_fault():
     command = [
         sys.executable,
         "-m",
