@@ -96,7 +96,9 @@ class Bench:
         with Deployment(self.kafka.servers, self.redis.url, folder, SHARDS) as deployment:
             deployment.apply(*nodes or [NODE])
             yield deployment
-        self.flush(deployment)
+        # A new process, so that what the next one measures in Redis starts from nothing.
+        self.redis.kill()
+        self.redis.start()
         deployment.remove()
 
     def flush(self, deployment):
