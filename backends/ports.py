@@ -1,13 +1,18 @@
 """All that a worker asks of Kafka and of Redis. Any method may raise `Unavailable`."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+# So many records, and all that the rules make of them, fit in a processor's own cache.
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from ..engine.records import Output, Record
 from ..engine.state import Changes
 from ..engine.step import DueEntry
 from ..schemas.errors import Unavailable
+
+SLICE_RECORDS = int(os.environ.get("XS", 256))
 
 
 class Fenced(Unavailable):
@@ -43,16 +48,20 @@ OnRefused = Callable[[Output, str], Output]
 class Reader(Protocol):
     async def fetch(
         self, positions: Mapping[Partition, int], wait_s: float, wake: asyncio.Future[None] | None
-    ) -> list[Fetched]:
-        """Whatever has come at these positions, after waiting at most `wait_s` or until woken."""
+    ) -> Iterator[Fetched]:
+        """Whatever has come at these positions, after waiting at most `wait_s` or until woken.
+
+        It comes in slices, each unpacked when it is asked for. Only a partition's sole one is empty.
+        """
 
     def close(self) -> None: ...
 
 
 class Producer(Protocol):
-    async def commit(
-        self, outputs: Iterable[Output], changelog: Partition, changes: Changes, refused: OnRefused
-    ) -> int:
+    async def add(self, outputs: Sequence[Output], refused: OnRefused) -> None:
+        """Keep these for the next commit."""
+
+    async def commit(self, changelog: Partition, changes: Changes, refused: OnRefused) -> int:
         """Write all in one transaction, and return the offset after the last change.
 
         After any error the outcome is in doubt, and this producer must not be used again.

@@ -41,7 +41,7 @@ class _Report:
     def steps(self, steps: Iterable[Step]) -> None:
         for step in steps:
             self.outputs(step.outputs)
-            for (_, outcome), waits in step.waited_ms.items():
+            for (_, outcome), waits in step.tally.waited_ms.items():
                 self._outcomes[outcome] += len(waits)
 
     def outputs(self, outputs: list[Output]) -> None:

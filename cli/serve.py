@@ -38,7 +38,7 @@ class _Stores:
         self._backend: LocalBackend | None = None
         self._opening: asyncio.Task[DistributedBackend] | None = None
         if not settings.kafka:
-            self._backend = EmbeddedBackend(settings, metrics.count)
+            self._backend = EmbeddedBackend(settings, lambda step: metrics.count(step.tally))
 
     async def backend(self) -> LocalBackend:
         if self._backend is None:

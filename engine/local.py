@@ -79,7 +79,7 @@ class LocalRunner:
             self._run(step, self.rules.take(step, records[start:end]))
             self._records = min(2 * step.taken, BATCH_RECORDS)
             start += step.taken
-            step.counts["records",] = step.taken
+            step.tally.counts["records",] = step.taken
             yield step
 
     def advance(self, time_ms: int) -> Iterator[Step]:

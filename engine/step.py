@@ -31,9 +31,26 @@ class JoinSpan(NamedTuple):
     branches: list[tuple[str, bytes]]
 
 
+class Tally:
+    """What happened, for metrics and traces."""
+
+    def __init__(self) -> None:
+        # By a name and its labels.
+        self.counts: Counter[tuple[str, ...]] = Counter()
+        # How long each join that ended had waited, by node and outcome.
+        self.waited_ms: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self.spans: list[JoinSpan] = []
+
+
 class Step:
     def __init__(
-        self, now_ms: int, shard: int = 0, shards: int = 1, *, in_order: bool = False
+        self,
+        now_ms: int,
+        shard: int = 0,
+        shards: int = 1,
+        *,
+        in_order: bool = False,
+        tally: Tally | None = None,
     ) -> None:
         self.now_ms = now_ms
         self.shard = shard
@@ -48,11 +65,7 @@ class Step:
         self.taken = 0
         # The earliest due that this step has set. It must be handled before anything later is.
         self.earliest = NEVER
-        # What happened, for metrics: a name and its labels.
-        self.counts: Counter[tuple[str, ...]] = Counter()
-        # How long each join that ended had waited, by node and outcome.
-        self.waited_ms: dict[tuple[str, str], list[int]] = defaultdict(list)
-        self.spans: list[JoinSpan] = []
+        self.tally = tally or Tally()
 
     def need(self, keys: Iterable[bytes]) -> Loads:
         missing = list(keys)
@@ -76,7 +89,7 @@ class Step:
     def reject(self, output: Output) -> None:
         """Publish a discard or a dead letter."""
         self.publish(output)
-        self.counts["rejected", (header(output.headers, "fanin.reason") or b"").decode()] += 1
+        self.tally.counts["rejected", (header(output.headers, "fanin.reason") or b"").decode()] += 1
 
     def forward(self, shard: int, message: bytes) -> None:
         self.forwards.append((shard, message))

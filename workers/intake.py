@@ -1,9 +1,10 @@
 """Step 1 of the loop: which partitions a shard reads, and how far it has got in each."""
 
 import asyncio
+from collections.abc import Iterator
 
 from ..backends.checkpoint import Checkpoint
-from ..backends.ports import Partition
+from ..backends.ports import SLICE_RECORDS, Fetched, Partition
 from ..engine.nodes.catalog import Catalog, Subscription
 from ..engine.records import Output, Record, passed_on
 from ..schemas.jsontext import dumps
@@ -20,14 +21,22 @@ class Intake:
         # Records that were fetched and not yet taken, and the positions after them.
         self.backlog: list[Record] = []
         self._fetched_to: dict[Partition, int] = {}
+        # What was fetched beyond those, and is still packed.
+        self._slices: Iterator[Fetched] = iter(())
+        self._readable: dict[Partition, int] = {}
         self._counts: dict[str, int] | None = None
         self._gaps: list[Output] = []
         self.ends: dict[Partition, int] = {}
         # Whether the checkpoint has moved in a way that others wait to see.
         self.unsaved = False
-        # Whether the last fetch left more to be read.
-        self.behind = False
         self._reader = context.broker.reader()
+
+    @property
+    def behind(self) -> bool:
+        """Whether the last fetch left more to be taken or read."""
+        return bool(self.backlog) or any(
+            self._fetched_to[p] < end for p, end in self._readable.items()
+        )
 
     def close(self) -> None:
         self._reader.close()
@@ -43,7 +52,7 @@ class Intake:
                     changed = self.unsaved = True
             checkpoint.revision = catalog.revision
         if changed:
-            self._counts, self.backlog = counts, []
+            self._counts, self.backlog, self._slices, self._readable = counts, [], iter(()), {}
             self._forget_deleted(counts)
             own = [
                 partition
@@ -55,27 +64,37 @@ class Intake:
             }
 
     async def fill(self, wait_s: float, wake: asyncio.Future[None]) -> None:
+        if not self.unpack():
+            self._readable = {}
+            self._slices = await self._reader.fetch(self._fetched_to, wait_s, wake)
+            self.unpack()
+
+    def unpack(self) -> bool:
+        """If the backlog is empty, put the next of what was fetched in it. False if it stays empty."""
         if self.backlog:
-            return
-        self.behind = False
-        for fetched in await self._reader.fetch(self._fetched_to, wait_s, wake):
+            return True
+        for fetched in self._slices:
             partition = fetched.partition
             if partition != self.inbox and not all(record.exact_time for record in fetched.records):
                 self._stamp(fetched.records)
             self.backlog += fetched.records
             self._fetched_to[partition] = fetched.end
             self.ends[partition] = fetched.high_watermark
-            self.behind |= fetched.end < fetched.readable
+            self._readable[partition] = fetched.readable
             if fetched.lost:
                 self._note_gap(partition, fetched.start, fetched.end)
             if not fetched.records and fetched.end != fetched.start:
                 # Only transaction markers. The round of another shard may be waiting for a source.
                 self.checkpoint.positions[partition] = fetched.end
                 self.unsaved |= partition != self.inbox
+            if len(self.backlog) >= SLICE_RECORDS or (
+                self.backlog and fetched.end < fetched.readable
+            ):
+                break
+        return bool(self.backlog)
 
-    def advance(self, taken: int) -> list[Output]:
-        """Move the checkpoint past the first records. Returns dead letters to commit with it."""
-        del self.backlog[:taken]
+    def advance(self) -> list[Output]:
+        """Move the checkpoint up to the backlog. Returns dead letters to commit with it."""
         waiting = {record.origin: record.offset for record in reversed(self.backlog)}
         positions, floors = self.checkpoint.positions, self.checkpoint.floors
         for partition, end in self._fetched_to.items():

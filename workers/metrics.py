@@ -11,7 +11,7 @@ from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from ..engine.step import Step
+from ..engine.step import Tally
 from .tracing import start_tracing
 
 _WAIT_BOUNDS_S = (0.01, 0.1, 0.5, 1, 5, 30, 120, 600, 3600, 86_400, inf)
@@ -57,6 +57,7 @@ class Metrics:
                 "node",
                 "branch",
             ),
+            "forwards": counter("forwards", "Records sent on to the shard that is their home."),
             "rejected": counter("rejected", "Discards and dead letters.", "reason"),
         }
         self._results = counter("results", "Joins that ended.", "node", "outcome")
@@ -65,7 +66,6 @@ class Metrics:
         self._tracer = start_tracing()
         self._waiting = gauge("waiting_joins", "Joins that wait on this worker's shards.", "node")
         self._waiting_nodes: set[str] = set()
-        self._forwards = counter("forwards", "Records sent on to the shard that is their home.")
         self.recoveries = counter("recoveries", "Times that a shard had to recover.")
         self.shards = gauge("shards", "Shards that this worker is running.")
         self.lag = gauge("lag_records", "Records that a shard has yet to read.", "shard")
@@ -76,21 +76,19 @@ class Metrics:
             registry=registry,
         )
 
-    def committed(self, step: Step, seconds: float) -> None:
+    def committed(self, tally: Tally, seconds: float) -> None:
         self._commit_seconds.observe(seconds)
-        self.count(step)
+        self.count(tally)
 
-    def count(self, step: Step) -> None:
-        if step.forwards:
-            self._forwards.inc(len(step.forwards))
-        for (name, *labels), count in step.counts.items():
+    def count(self, tally: Tally) -> None:
+        for (name, *labels), count in tally.counts.items():
             counter = self._counters[name]
             (counter.labels(*labels) if labels else counter).inc(count)
-        for (node_id, outcome), waits_ms in step.waited_ms.items():
+        for (node_id, outcome), waits_ms in tally.waited_ms.items():
             self._results.labels(node_id, outcome).inc(len(waits_ms))
             self._waits.add(node_id, waits_ms)
-        if step.spans and self._tracer:
-            self._tracer(step.spans)
+        if tally.spans and self._tracer:
+            self._tracer(tally.spans)
 
     def show_waiting(self, counts: Mapping[str, int]) -> None:
         for node_id in self._waiting_nodes - counts.keys():

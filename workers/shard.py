@@ -16,16 +16,17 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 
-from ..backends.checkpoint import CHECKPOINT_KEY, Checkpoint, Revisit, encode_checkpoint
+from ..backends.checkpoint import Checkpoint, Revisit, encode_checkpoint
 from ..backends.ports import Partition, Producer
 from ..engine.nodes.catalog import Catalog
-from ..engine.records import Output, unpublishable
+from ..engine.records import Record
 from ..engine.state import last_due_at, time_of
-from ..engine.step import Loads, Rules, Step
+from ..engine.step import FULL_STEP_BYTES, Rules
 from .context import Context
 from .horizons import Horizon, Horizons
 from .intake import Intake
 from .recovery import restore
+from .transaction import Transaction
 
 log = logging.getLogger(__name__)
 
@@ -117,18 +118,28 @@ class Shard:
             self._busy = await self._expire(rules, catalog) | await self._revisit(rules)
         if loop.time() >= self._sweep_at:
             await self._sweep(catalog)
-        if self.commits == commits or self._busy or intake.backlog or intake.behind:
+        if self.commits == commits or self._busy or intake.behind:
             await asyncio.sleep(0)
         else:
             await context.pace.after_commit()
 
     async def _take(self, rules: Rules) -> None:
-        step, records = self._step(), self.intake.backlog[: self._tenure.batch]
-        if records:
-            await self._drive(step, rules.take(step, records))
-            inbox = self.intake.inbox.topic
-            step.counts["records",] = sum(r.topic != inbox for r in records[: step.taken])
-        await self._commit(step, step.taken)
+        intake, transaction, room = self.intake, self._begin(), self._tenure.batch
+        while room and transaction.size <= FULL_STEP_BYTES and intake.unpack():
+            taken = await self._take_slice(transaction, rules, intake.backlog[:room])
+            del intake.backlog[:taken]
+            room -= taken
+        await self._commit(transaction)
+
+    async def _take_slice(
+        self, transaction: Transaction, rules: Rules, records: list[Record]
+    ) -> int:
+        step, inbox = transaction.step(), self.intake.inbox.topic
+        await transaction.run(step, rules.take(step, records))
+        transaction.tally.counts["records",] += sum(
+            [r.topic != inbox for r in records[: step.taken]]
+        )
+        return step.taken
 
     async def _expire(self, rules: Rules, catalog: Catalog) -> bool:
         """Handle some of what is due behind the horizons. True if there was any."""
@@ -143,9 +154,10 @@ class Shard:
         if not due:
             self._may_have_due = False
             return False
-        step = self._step()
-        await self._drive(step, rules.expire(step, due))
-        await self._commit(step)
+        transaction = self._begin()
+        step = transaction.step()
+        await transaction.run(step, rules.expire(step, due))
+        await self._commit(transaction)
         return True
 
     async def _revisit(self, rules: Rules) -> bool:
@@ -157,11 +169,12 @@ class Shard:
                 progress = Revisit(number)
             if progress.done:
                 continue
-            step = self._step()
+            transaction = self._begin()
+            step = transaction.step()
             if page := await self.copy.page(index, progress.after, self._tenure.batch):
-                await self._drive(step, rules.revisit(step, [key for _, key in page]))
+                await transaction.run(step, rules.revisit(step, [key for _, key in page]))
             passes[index] = Revisit(number, page[step.taken - 1] if page else None, done=not page)
-            await self._commit(step)
+            await self._commit(transaction)
             return True
         return False
 
@@ -177,37 +190,22 @@ class Shard:
         self._sweep_cursor = found.cursor
         self._sweep_at = asyncio.get_running_loop().time() + (0 if found.plenty else POLL_S)
         if found.keys:
-            step = self._step()
-            step.changes = dict.fromkeys(found.keys)
-            await self._commit(step)
+            transaction = self._begin()
+            transaction.changes.update(dict.fromkeys(found.keys))
+            await self._commit(transaction)
 
-    def _step(self) -> Step:
-        return Step(self._context.broker.now_ms(), self.number, self._context.shards)
+    def _begin(self) -> Transaction:
+        return Transaction(self._context, self.number, self._producer, self.copy)
 
-    async def _drive(self, step: Step, loads: Loads) -> None:
-        for keys in loads:
-            step.loaded.update(await self.copy.load(keys))
-
-    async def _commit(self, step: Step, taken: int = 0) -> None:
-        context, intake, loop = self._context, self.intake, asyncio.get_running_loop()
-        for gap in intake.advance(taken):
-            step.reject(gap)
-        inbox = intake.inbox.topic
-        forwards = [Output(inbox, None, message, (), shard) for shard, message in step.forwards]
-        checkpoint = intake.checkpoint.snapshot()
-        step.changes[CHECKPOINT_KEY] = encode_checkpoint(checkpoint)
-
-        def refused(output: Output, why: str) -> Output:
-            step.counts["rejected", "unpublishable"] += 1
-            return unpublishable(context.topics, output, why)
-
+    async def _commit(self, transaction: Transaction) -> None:
+        if gaps := self.intake.advance():
+            step = transaction.step()
+            for gap in gaps:
+                step.reject(gap)
+            await transaction.run(step)
+        checkpoint = self.intake.checkpoint.snapshot()
         async with self._tenure.commit():
-            began = loop.time()
-            position = await self._producer.commit(
-                step.outputs + forwards, self._changelog, step.changes, refused
-            )
-            context.metrics.committed(step, loop.time() - began)
-            await self.copy.store(step.changes, position, context.broker.now_ms())
+            await transaction.commit(encode_checkpoint(checkpoint))
         self.saved = checkpoint
         self.commits += 1
         self._may_have_due = True

@@ -10,9 +10,10 @@ from ...schemas.topics import WorkerKind
 from ..ports import Fetched, Partition
 from ..settings import DEFAULT_SHARDS, Settings, wall_clock_ms
 from . import provision, reading
+from .batches import Batch
 from .cluster import REQUEST_TIMEOUT_MS, Cluster, Denied, by_partition, by_topic
 from .reading import EARLIEST, LATEST, KafkaReader, list_offsets
-from .transactions import KafkaProducer, build_batch, produce_request
+from .transactions import KafkaProducer, produce_request
 
 
 class KafkaBroker:
@@ -40,8 +41,9 @@ class KafkaBroker:
 
     async def append(self, partition: Partition, value: bytes) -> tuple[int, int]:
         """Write one record outside any transaction. Returns its offset and the broker's time."""
-        batch, _ = build_batch([(None, value, [])], self.now_ms())
-        rows = {partition: (batch,)}
+        batch = Batch(transactional=False)
+        batch.fill([(None, value, [])], self.now_ms())
+        rows = {partition: (batch.seal(),)}
         answers = await self.cluster.ask_leaders(self._appending, rows, produce_request(None))
         code, offset, appended_ms, *_ = answers[partition]
         self.cluster.check(partition, code)

@@ -1,15 +1,10 @@
 """Reading a batch in which a header's name is not UTF-8: brokers take that, and aiokafka does not."""
 
-from collections.abc import Iterator
-
-from aiokafka.record.default_records import _DefaultRecordBatchPy
+from aiokafka.record.default_records import DefaultRecord, _DefaultRecordBatchPy
 from aiokafka.record.util import decode_varint
 
-from ...engine.records import Headers
 
-
-def read_leniently(raw: bytes) -> Iterator[tuple[int, tuple[bytes | None, bytes | None, Headers]]]:
-    """Each record's offset, and its key, value and headers."""
+def read_leniently(raw: bytes) -> list[DefaultRecord]:
     batch = _DefaultRecordBatchPy(raw)
     batch._maybe_uncompress()
     buffer, position = bytearray(batch._buffer), batch._pos
@@ -26,8 +21,10 @@ def read_leniently(raw: bytes) -> Iterator[tuple[int, tuple[bytes | None, bytes 
         position += length
         return bytes(buffer[position - length : position])
 
+    records = []
     while position < len(buffer):
         _length, _attributes, _time, offset_delta = number(), number(), number(), number()
         key, value = field(), field()
         headers = [((field() or b"").decode(errors="replace"), field()) for _ in range(number())]
-        yield batch.base_offset + offset_delta, (key, value, headers)
+        records.append(DefaultRecord(batch.base_offset + offset_delta, 0, 0, key, value, headers))
+    return records

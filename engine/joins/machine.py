@@ -252,12 +252,12 @@ class Machine:
         step.publish(
             Output(plan.result_topics[outcome], execution.encode(), text, join.trace or ())
         )
-        step.waited_ms[plan.id, outcome].append(completed_at - join.opened_at)
+        step.tally.waited_ms[plan.id, outcome].append(completed_at - join.opened_at)
         if outcome == "timed_out" and 0 < len(plan.inputs) <= MOST_INPUTS_COUNTED:
             for missing in result.missing_branches or ():
-                step.counts["missing", plan.id, missing.webhook_id or ""] += 1
+                step.tally.counts["missing", plan.id, missing.webhook_id or ""] += 1
         if join.trace is not None:
-            step.spans.append(_span(result, join, completed_at))
+            step.tally.spans.append(_span(result, join, completed_at))
         self.ledger.slots[cause.key].join = None
         self.ledger.changed[cause.key] = plan.id
         step.changes[cause.marker_key] = encode_marker(

@@ -41,9 +41,8 @@ async def broker(deployment):
 
 async def commit(producer, broker, value, topic=None):
     changelog = Partition(broker.topics.changelog("join"), 0)
-    return await producer.commit(
-        [Output(topic or broker.topics.merged, b"k", value)], changelog, {b"k": value}, None
-    )
+    await producer.add([Output(topic or broker.topics.merged, b"k", value)], None)
+    return await producer.commit(changelog, {b"k": value}, None)
 
 
 async def fenced(broker):

@@ -136,9 +136,13 @@ class Cluster:
 class Producer:
     def __init__(self, cluster, link):
         self._cluster, self._link = cluster, link
-        self.fenced, self.transaction = False, None
+        self.fenced, self.transaction, self._outputs = False, None, []
 
-    async def commit(self, outputs, changelog, changes, _refused):
+    async def add(self, outputs, _refused):
+        self._outputs += outputs
+
+    async def commit(self, changelog, changes, _refused):
+        outputs, self._outputs = self._outputs, []
         cluster, transaction = self._cluster, Transaction()
         rows = {changelog: [(key, value) for key, value in changes.items()]}
         for output in outputs:
@@ -202,11 +206,14 @@ class Reader:
         await self._link.travel()
         ready = [p for p, offset in positions.items() if logs[p].stable > offset]
         # Partitions are on different brokers, and one may be slow to answer.
-        return [
-            logs[p].read(positions[p], rng.choice([2, 50, 50]))
-            for p in ready
-            if not self._link.is_slow(p)
-        ]
+        slices = []
+        for partition in (p for p in ready if not self._link.is_slow(p)):
+            slices.append(logs[partition].read(positions[partition], rng.choice([2, 3, 50])))
+            while rng.random() < 0.7 and (more := logs[partition].read(slices[-1].end, 5)).records:
+                if not slices[-1].records:
+                    break
+                slices.append(more)
+        return iter(slices)
 
     def close(self):
         pass
