@@ -10,8 +10,8 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Raw
 
 from ..engine.accumulator.stored import VALUES_INDEX, name_in, value_key
+from ..engine.joins.join import Join
 from ..engine.joins.stored import (
-    Join,
     decode_page,
     decode_slot,
     names_in,
@@ -43,7 +43,7 @@ async def load_all(view: StateView, keys: Sequence[bytes]) -> Changes:
 async def add_paged_reports(view: StateView, join: Join, marker_key: bytes) -> bool:
     """False if a page has gone, because the join has just ended."""
     pages = (await load_all(view, page_keys(marker_key, join))).values()
-    join.reports += [report for page in pages if page for report in decode_page(page).reports]
+    join.reports += [report for page in pages if page for report in decode_page(page)]
     return all(pages)
 
 

@@ -1,9 +1,10 @@
 """What goes into the rules and what comes out, and how a record that is not used is passed on."""
 
 from collections.abc import Sequence
+from typing import Final, final
 
-from msgspec import Struct
 from murmurhash2 import murmurhash2
+from mypy_extensions import mypyc_attr
 
 from ..schemas.events import Reason, salvage_ids
 from ..schemas.limits import MAX_EVENT_BYTES, MAX_RECORD_BYTES
@@ -11,22 +12,35 @@ from ..schemas.topics import Topics
 
 Headers = Sequence[tuple[str, bytes | None]]
 
-_JAVA_SEED = 0x9747B28C
-_ROOM_FOR_OWN_HEADERS = 64 * 1024
+_JAVA_SEED: Final = 0x9747B28C
+_ROOM_FOR_OWN_HEADERS: Final = 64 * 1024
 
 
-class Record(Struct, array_like=True, gc=False):
+@final
+@mypyc_attr(acyclic=True)
+class Record:
     """A record as it came. `origin` is `topic:partition`, or a file's name."""
 
-    topic: str
-    origin: str
-    offset: int
-    at: int
-    key: bytes | None
-    value: bytes | None
-    headers: Headers = ()
-    # False where `at` is not the time at which a broker took the record.
-    exact_time: bool = True
+    def __init__(
+        self,
+        topic: str,
+        origin: str,
+        offset: int,
+        at: int,
+        key: bytes | None,
+        value: bytes | None,
+        headers: Headers = (),
+        exact_time: bool = True,
+    ) -> None:
+        self.topic = topic
+        self.origin = origin
+        self.offset = offset
+        self.at = at
+        self.key = key
+        self.value = value
+        self.headers = headers
+        # False where `at` is not the time at which a broker took the record.
+        self.exact_time = exact_time
 
     @property
     def source(self) -> str:
@@ -37,14 +51,24 @@ class Record(Struct, array_like=True, gc=False):
         return len(self.key or b"") + headers_bytes(self.headers)
 
 
-class Output(Struct, gc=False):
+@final
+@mypyc_attr(acyclic=True)
+class Output:
     """A record to publish. `place` is its partition, or a key to choose it by in place of its own."""
 
-    topic: str
-    key: bytes | None
-    value: bytes | None
-    headers: Headers = ()
-    place: int | bytes | None = None
+    def __init__(
+        self,
+        topic: str,
+        key: bytes | None,
+        value: bytes | None,
+        headers: Headers = (),
+        place: int | bytes | None = None,
+    ) -> None:
+        self.topic = topic
+        self.key = key
+        self.value = value
+        self.headers = headers
+        self.place = place
 
 
 def home(key: bytes, partitions: int) -> int:

@@ -10,23 +10,24 @@ The part of a timed key before the NUL names its *index*, in which a store keeps
 """
 
 from hashlib import blake2b
+from typing import Final
 
 Changes = dict[bytes, bytes | None]
 
-MARK = ord("m")
-LAST_TIMED = ord("Z")
+MARK: Final = ord("m")
+LAST_TIMED: Final = ord("Z")
 # Entries of these kinds take a few kilobytes at most, so a store may load any number at once.
-SMALL_KINDS = b"Jbfc"
-DUE_BYTES = 8
-FORGET_BYTES = 6
+SMALL_KINDS: Final = b"Jbfc"
+DUE_BYTES: Final = 8
+FORGET_BYTES: Final = 6
 
 # A due is a time and a rank in one number: the rank orders what falls due in one millisecond.
-RANKS = 32
-UNINDEXED = 0
+RANKS: Final = 32
+UNINDEXED: Final = 0
 # In an index, but never due. The largest that Redis's doubles hold exactly.
-NEVER = 2**53
+NEVER: Final = 2**53
 # Later than any time in a file.
-END_OF_TIME_MS = NEVER // RANKS - 1
+END_OF_TIME_MS: Final = NEVER // RANKS - 1
 
 
 def due_at(time_ms: int, rank: int = 0) -> int:

@@ -7,13 +7,13 @@ values are large. The rules stop early when the step is full, and `Step.taken` s
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import Final, NamedTuple, Protocol, final
 
 from ..schemas.limits import MIB
 from .records import Output, Record, header
 from .state import NEVER, Changes, timed
 
-FULL_STEP_BYTES = 4 * MIB
+FULL_STEP_BYTES: Final = 4 * MIB
 
 Loads = Iterator[list[bytes]]
 DueEntry = tuple[int, bytes]
@@ -42,6 +42,7 @@ class Tally:
         self.spans: list[JoinSpan] = []
 
 
+@final
 class Step:
     def __init__(
         self,

@@ -3,6 +3,7 @@
 import struct
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import Final
 
 from aiokafka.record.default_records import (
     DefaultRecord,
@@ -16,13 +17,13 @@ from ...schemas.limits import MIB
 from ..ports import Partition
 from .lenient import read_leniently
 
-BATCH_BYTES = 900_000
+BATCH_BYTES: Final = 900_000
 # A fetch of compressed records can unpack to any size.
-SLICE_BYTES = 2 * MIB
+SLICE_BYTES: Final = 2 * MIB
 
-_LOG_APPEND_TIME = 1
-_ABORT_MARKER = b"\0\0\0\0"
-_BATCH_PREFIX = struct.Struct(">qi")
+_LOG_APPEND_TIME: Final = 1
+_ABORT_MARKER: Final = b"\0\0\0\0"
+_BATCH_PREFIX: Final = struct.Struct(">qi")
 
 Row = tuple[bytes | None, bytes | None, list[tuple[str, bytes | None]]]
 

@@ -1,14 +1,15 @@
 """Whether a join can use an event, and what using it changes."""
 
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
-from ...schemas.events import Event, Reason
-from ...schemas.jsontext import NULL, dumps
+from ...schemas.events import Reason
+from ...schemas.jsontext import dumps
 from ...schemas.limits import MAX_BRANCHES
 from ..nodes.plan import Plan
-from ..records import Record, trace_headers
+from ..records import trace_headers
+from .arrivals import Arrival
+from .join import CONTEXT, Join, Report
 from .results import BRANCH_BYTES
-from .stored import CONTEXT, Join, Report
 from .verdict import tally
 
 
@@ -29,9 +30,9 @@ def check_count(plan: Plan, join: Join, count: int) -> Refusal | None:
     return Refusal("count_conflict", problem)
 
 
-def identify(plan: Plan, join: Join, event: Event) -> int | str | Refusal:
+def identify(plan: Plan, join: Join, arrived: Arrival) -> int | str | Refusal:
     """What tells this branch from the others: its position, or on an open node maybe its name."""
-    name, index = event.node_id, event.branch_index
+    name, index = arrived.name, arrived.index
     if not plan.inputs:
         if join.positional not in (None, index is not None):
             problem = "the events of one join must all have a branchIndex, or all lack it"
@@ -53,12 +54,12 @@ def identity(plan: Plan, join: Join, report: Report) -> int | str | None:
     return report.index if plan.inputs or join.positional else report.name
 
 
-def check_room(plan: Plan, join: Join, event: Event) -> Refusal | None:
+def check_room(plan: Plan, join: Join, arrived: Arrival) -> Refusal | None:
     """Whether an open node's join has a place for a branch that has not yet reported."""
-    announced = event.expected_branch_count
-    positional = event.branch_index is not None
+    announced = arrived.count
+    positional = arrived.index is not None
     count = plan.count(join.announced if announced is None else announced, positional)
-    index = join.reported if event.branch_index is None else event.branch_index
+    index = join.reported if arrived.index is None else arrived.index
     if count is not None and index >= count:
         return Refusal("unknown_branch", f"the join has {count} branches, counted from 0")
     if index >= MAX_BRANCHES:
@@ -66,25 +67,24 @@ def check_room(plan: Plan, join: Join, event: Event) -> Refusal | None:
     return None
 
 
-def repeat(first: str, event: Event) -> Refusal:
-    if first == event.status:
+def repeat(first: str, arrived: Arrival) -> Refusal:
+    if first == arrived.status:
         return Refusal("duplicate", "this branch has already reported")
     return Refusal("status_conflict", f"this branch has reported {first}, and that stands")
 
 
-def add_branch(plan: Plan, join: Join, record: Record, event: Event, branch: int | str) -> None:
+def add_branch(plan: Plan, join: Join, arrived: Arrival, branch: int | str) -> None:
     if isinstance(branch, int) and plan.inputs:
         index = branch
         name: str | None = plan.inputs[index]
         size = BRANCH_BYTES + len(plan.inputs[index])
     else:
         join.positional = isinstance(branch, int)
-        index, name = branch if isinstance(branch, int) else join.reported, event.node_id
+        index, name = branch if isinstance(branch, int) else join.reported, arrived.name
         join.highest_index = max(join.highest_index, index)
         size = BRANCH_BYTES + len(dumps(name)) - len('""')
-    status: Any = event.status
-    payload = bytes(event.payload or NULL)
-    report = Report(index, name, status, record.at, payload, record.origin, record.offset)
+    record, payload = arrived.record, arrived.payload or b"null"
+    report = Report(index, name, arrived.status, record.at, payload, record.origin, record.offset)
     if record.headers and (trace := trace_headers(record.headers)):
         report.traceparent = trace[0][1]
         join.trace = join.trace or []
@@ -100,8 +100,8 @@ def add_branch(plan: Plan, join: Join, record: Record, event: Event, branch: int
             join.deadline = plan.deadline(record.at)
 
 
-def add_context(join: Join, record: Record, event: Event) -> bool:
-    payload = bytes(event.payload or NULL)
+def add_context(join: Join, arrived: Arrival) -> bool:
+    record, payload = arrived.record, arrived.payload or b"null"
     if join.has_context or payload == b"null":
         return False
     report = Report(CONTEXT, None, "success", record.at, payload, record.origin, record.offset)

@@ -1,102 +1,102 @@
 """Records become arrivals: events that are valid, and know where they came from."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final, Literal, NamedTuple, cast, final
 
-from msgspec import UNSET, Raw, Struct, msgpack
+from msgspec import UNSET, msgpack
+from mypy_extensions import mypyc_attr
 
 from ...schemas.errors import Invalid, TooLarge
-from ...schemas.events import Event, EventType, Reason, parse_event, salvage_ids
+from ...schemas.events import Event, EventType, Reason, Status, parse_event, salvage_ids
 from ...schemas.jsontext import ANY_VALUE, RAW_VALUE, parse
 from ...schemas.limits import MAX_EVENT_BYTES
 from ..nodes.bindings import Binding, Feed
 from ..nodes.catalog import Catalog, Subscription
 from ..records import Output, Record, passed_on
 from ..state import mark_key
+from .join import Trace
 from .stored import encode, slot_key
 
 # Whether a record on a user's topic is new to a subscription.
 Unseen = Callable[[Subscription, Record], bool]
 
 
-class Via(Struct, array_like=True, gc=False):
+class Via(NamedTuple):
     """The feed that made an event, and the definition that it was read with."""
 
     feed: Feed
     definition: bytes
 
 
-class Arrival(Struct, gc=False):
-    record: Record
-    event: Event
-    execution: str
-    key: bytes
-    marker_key: bytes
-    via: Via | None = None
+@final
+@mypyc_attr(acyclic=True)
+class Arrival:
+    """`node_id` is the merge node's. `name` and `index` are the branch's, and `count` its join's."""
+
+    def __init__(self, record: Record, event: Event, via: Via | None = None) -> None:
+        self.record = record
+        self.via = via
+        self.node_id = event.merge_node_id
+        self.execution = str(event.execution_id)
+        self.type = event.type
+        self.name = event.node_id
+        self.index = event.branch_index
+        self.status = cast(Status, event.status)
+        self.count = event.expected_branch_count
+        self.payload = b"" if event.payload is UNSET else bytes(event.payload)
+        self.key = slot_key(self.node_id, self.execution)
+        self._marker_key = b""
+
+    @property
+    def marker_key(self) -> bytes:
+        """Worked out on first use, as an event that is only forwarded needs none."""
+        if not self._marker_key:
+            self._marker_key = mark_key(self.key)
+        return self._marker_key
 
 
-class _Packed(Struct, array_like=True, tag=1, gc=False):
-    """An arrival on its way to its home, or held back. A stored format."""
+# An arrival on its way to its home, or held back. A stored format, which starts with its version.
+_Record = tuple[str, str, int, int, bytes | None, bytes | None, Trace, bool]
+_Packed = tuple[
+    Literal[1], _Record, str, str, str | None, str | None, int | None, str | None, int | None,
+    int, int, Via | None,
+]  # fmt: skip
+_unpack: Final = msgpack.Decoder(_Packed).decode
 
-    record: Record
-    merge_node_id: str
-    execution: str
-    event_type: str | None
-    node_id: str | None
-    branch_index: int | None
-    status: str | None
-    expected_branch_count: int | None
+
+def pack(arrived: Arrival) -> bytes:
+    a, r = arrived, arrived.record
     # Where in the record's value the payload stands, so that it is not carried twice.
-    payload_start: int
-    payload_end: int
-    via: Via | None
-
-
-_unpack = msgpack.Decoder(_Packed).decode
-
-
-def arrival(record: Record, event: Event, via: Via | None = None) -> Arrival:
-    execution = str(event.execution_id)
-    key = slot_key(event.merge_node_id, execution)
-    return Arrival(record, event, execution, key, mark_key(key), via)
-
-
-def pack(record: Record, event: Event, via: Via | None) -> bytes:
-    start = end = 0
-    if record.value and event.payload is not UNSET:
-        start = record.value.index(event.payload)
-        end = start + len(event.payload)
+    start = (r.value or b"").index(a.payload)
+    end = start + len(a.payload)
+    record = r.topic, r.origin, r.offset, r.at, r.key, r.value, r.headers, r.exact_time
     return encode(
-        _Packed(
+        (
+            1,
             record,
-            event.merge_node_id,
-            str(event.execution_id),
-            event.type,
-            event.node_id,
-            event.branch_index,
-            event.status,
-            event.expected_branch_count,
+            a.node_id,
+            a.execution,
+            a.type,
+            a.name,
+            a.index,
+            a.status,
+            a.count,
             start,
             end,
-            via,
+            a.via,
         )
     )
 
 
 def unpack(message: bytes) -> Arrival:
-    packed = _unpack(message)
-    payload = (packed.record.value or b"")[packed.payload_start : packed.payload_end]
-    event = Event(
-        packed.merge_node_id,
-        packed.execution,
-        packed.event_type,
-        packed.node_id,
-        packed.branch_index,
-        packed.status,
-        Raw(payload) if payload else UNSET,
-        packed.expected_branch_count,
+    _, row, node_id, execution, kind, name, index, status, count, start, end, via = _unpack(message)
+    topic, origin, offset, at, key, value, headers, exact_time = row
+    record = Record(topic, origin, offset, at, key, value, headers, exact_time)
+    arrived = Arrival(
+        record, Event(node_id, execution, kind, name, index, status, UNSET, count), via
     )
-    return arrival(packed.record, event, packed.via)
+    arrived.payload = (value or b"")[start:end]
+    return arrived
 
 
 def read_event(record: Record) -> Event:
@@ -109,14 +109,12 @@ def invalid_event(catalog: Catalog, record: Record, problem: Invalid) -> Output:
     return _refusal(catalog, record, problem, *salvage_ids(record.value or b""))
 
 
-def read_bound(
-    catalog: Catalog, record: Record, unseen: Unseen
-) -> list[tuple[Event, Via] | Output]:
+def read_bound(catalog: Catalog, record: Record, unseen: Unseen) -> list[Arrival | Output]:
     """The events and dead letters that a record on a user's topic makes: none, one or several."""
     if record.value is None:
         return []
     document, unreadable = _document(record)
-    made: list[tuple[Event, Via] | Output] = []
+    made: list[Arrival | Output] = []
     for subscription in catalog.subscriptions.get(record.topic, {}).values():
         if not unseen(subscription, record):
             continue
@@ -130,7 +128,7 @@ def read_bound(
                     raise unreadable
                 execution = binding.execution(document)
                 event = _event(node_id, execution, feed.type, binding, document, record.value)
-                made.append((event, Via(feed, binding.definition)))
+                made.append(Arrival(record, event, Via(feed, binding.definition)))
             except Invalid as problem:
                 # Only joins that still wait listen to an old definition; its misfits are no news.
                 current = catalog.current.get(node_id)

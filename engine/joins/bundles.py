@@ -9,7 +9,7 @@ from msgspec import Raw
 from ...schemas.jsontext import dumps, loads
 from ..nodes.expressions import ExpressionFailed, Outgrown
 from ..nodes.plan import Plan
-from .stored import Report
+from .join import Report
 
 _split_array = msgspec.json.Decoder(list[Raw]).decode
 

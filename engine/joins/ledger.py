@@ -1,28 +1,29 @@
 """The joins that one step touches: decoded once, written back once, and paged when they grow."""
 
+from typing import Final, final
+
 from ..nodes.catalog import Catalog
 from ..nodes.plan import Plan
 from ..state import NEVER, UNINDEXED, due_at, mark_key, timed
 from ..step import Loads, Step
 from .admission import identity
+from .join import CONTEXT, Join, Slot
 from .stored import (
-    CONTEXT,
-    Join,
-    Page,
-    Slot,
     branch_key,
     decode_page,
     decode_slot,
-    encode,
+    encode_page,
+    encode_slot,
     names_in,
     page_key,
     page_keys,
 )
 
 # An event rewrites its join's slot, so a slot is kept below this, however large the join is.
-PAGE_BYTES = 4096
+PAGE_BYTES: Final = 4096
 
 
+@final
 class Ledger:
     def __init__(self, step: Step, catalog: Catalog) -> None:
         self._step = step
@@ -55,7 +56,7 @@ class Ledger:
     def turn_page(self, plan: Plan, join: Join, marker_key: bytes) -> None:
         """Move the reports out of the slot."""
         changes = self._step.changes
-        changes[page_key(marker_key, join.pages)] = encode(Page(join.reports))
+        changes[page_key(marker_key, join.pages)] = encode_page(join.reports)
         for report in join.reports:
             if report.index != CONTEXT:
                 key = branch_key(marker_key, identity(plan, join, report))
@@ -67,7 +68,7 @@ class Ledger:
         """Put all of the join's reports in `join.reports`."""
         keys = page_keys(mark_key(key), join)
         yield from self._step.need(keys)
-        older = [r for page in keys for r in decode_page(self._step.get(page) or b"").reports]
+        older = [r for page in keys for r in decode_page(self._step.get(page) or b"")]
         join.reports = older + join.reports
         self._step.size += join.size
 
@@ -92,8 +93,8 @@ class Ledger:
         for key, node_id in self.changed.items():
             slot = self.slots[key]
             if slot.join is not None:
-                changes[key] = timed(self.due(node_id, slot.join), encode(slot))
+                changes[key] = timed(self.due(node_id, slot.join), encode_slot(slot))
             elif slot.queue is not None:
-                changes[key] = timed(UNINDEXED, encode(slot))
+                changes[key] = timed(UNINDEXED, encode_slot(slot))
             elif loaded[key] is not None:
                 changes[key] = None

@@ -7,6 +7,8 @@ preceded it has been judged. So an event past a deadline ends nothing: it is *he
 is due at its own time, and takes its turn when all that came before has been seen.
 """
 
+from typing import Final, final
+
 from msgspec import Raw
 
 from ...schemas.events import Event, Status
@@ -17,17 +19,15 @@ from ..nodes.bindings import Feed
 from ..nodes.catalog import Catalog
 from ..nodes.plan import Plan
 from ..records import Output, Record, header, passed_on, trace_headers
-from ..state import due_at, mark_key, remembered
+from ..state import due_at, remembered
 from ..step import JoinSpan, Loads, Step
 from . import admission
 from .admission import Refusal
-from .arrivals import Arrival, Via, arrival, pack
+from .arrivals import Arrival, Via, pack
+from .join import Join, Queue, Slot
 from .ledger import PAGE_BYTES, Ledger
 from .results import OUTGROWN, as_event, build_result
 from .stored import (
-    Join,
-    Queue,
-    Slot,
     branch_key,
     decode_marker,
     encode_marker,
@@ -38,12 +38,13 @@ from .stored import (
 from .verdict import verdict
 
 # Each input of a node up to this size may become a label of a metric.
-MOST_INPUTS_COUNTED = 100
+MOST_INPUTS_COUNTED: Final = 100
 
-_CHAINED_STATUS: dict[Outcome, Status] = {"merged": "success", "skipped": "skipped"}
-_ORDERED: dict[str | None, Outcome] = {"cancel": "cancelled", "release": "merged"}
+_CHAINED_STATUS: Final[dict[Outcome, Status]] = {"merged": "success", "skipped": "skipped"}
+_ORDERED: Final[dict[str | None, Outcome]] = {"cancel": "cancelled", "release": "merged"}
 
 
+@final
 class Machine:
     def __init__(self, step: Step, catalog: Catalog) -> None:
         self._step = step
@@ -54,7 +55,7 @@ class Machine:
 
     def arrive(self, arrived: Arrival) -> Loads:
         step, catalog = self._step, self._catalog
-        event, key, node_id = arrived.event, arrived.key, arrived.event.merge_node_id
+        key, node_id = arrived.key, arrived.node_id
         slot = self.ledger.slot(key)
         if slot.join is not None and node_id in catalog.moves:
             yield from self.move(key)
@@ -68,7 +69,7 @@ class Machine:
                 return
         elif (opening := self._plan_to_open(arrived)) is not None:
             plan, at = opening, arrived.record.at
-            join = Join(plan.version, at, at, at, plan.deadline(at), [])
+            join = Join(plan.version, at, plan.deadline(at), [])
             if arrived.record.headers:
                 join.trace = trace_headers(arrived.record.headers) or None
         else:
@@ -81,9 +82,9 @@ class Machine:
             return
         slot.join = join
         self.ledger.changed[key] = node_id
-        outcome = _ORDERED.get(event.type) or verdict(plan, join)
+        outcome = _ORDERED.get(arrived.type) or verdict(plan, join)
         if outcome or join.size > MAX_RESULT_BYTES:
-            released = event.type == "release"
+            released = arrived.type == "release"
             yield from self._end(plan, join, arrived, outcome or "failed", released=released)
             return
         if join.unpaged_size > PAGE_BYTES:
@@ -97,7 +98,7 @@ class Machine:
         slot.queue.length -= 1
         if not slot.queue.length:
             slot.queue = None
-        self.ledger.changed[arrived.key] = arrived.event.merge_node_id
+        self.ledger.changed[arrived.key] = arrived.node_id
         yield from self.arrive(arrived)
 
     def time_out(self, key: bytes) -> Loads:
@@ -129,10 +130,10 @@ class Machine:
     def branch_keys(self, arrived: Arrival) -> list[bytes]:
         """Where an earlier report of this branch would be noted, if its join has pages."""
         join = self.ledger.slot(arrived.key).join
-        if join is None or not join.pages or arrived.event.type != "branch":
+        if join is None or not join.pages or arrived.type != "branch":
             return []
-        plan = self._catalog.plan(arrived.event.merge_node_id, join.version)
-        branch = admission.identify(plan, join, arrived.event)
+        plan = self._catalog.plan(arrived.node_id, join.version)
+        branch = admission.identify(plan, join, arrived)
         return [] if isinstance(branch, Refusal) else [branch_key(arrived.marker_key, branch)]
 
     def _note_deadline(self, join: Join) -> None:
@@ -140,7 +141,7 @@ class Machine:
             self._step.earliest = due
 
     def _must_wait(self, arrived: Arrival, slot: Slot) -> bool:
-        record, node_id = arrived.record, arrived.event.merge_node_id
+        record, node_id = arrived.record, arrived.node_id
         if not record.exact_time:
             return False
         if slot.join is not None and _is_overdue(slot.join, record.at):
@@ -159,13 +160,13 @@ class Machine:
         return False
 
     def _hold(self, arrived: Arrival, slot: Slot) -> None:
-        step, record, node_id = self._step, arrived.record, arrived.event.merge_node_id
+        step, record, node_id = self._step, arrived.record, arrived.node_id
         queue = slot.queue = slot.queue or Queue(record.at)
         queue.since = min(queue.since, record.at)
         queue.length += 1
         queue.serial += 1
         self.ledger.changed[arrived.key] = node_id
-        packed = pack(record, arrived.event, arrived.via)
+        packed = pack(arrived)
         key = held_key(node_id, record.offset, arrived.marker_key, queue.serial)
         step.schedule(key, due_at(record.at), packed)
         step.size += len(packed)
@@ -178,7 +179,7 @@ class Machine:
 
     def _plan_to_open(self, arrived: Arrival) -> Plan | None:
         """The version that this event opens a join on. If none, the event has been dealt with."""
-        node_id, via = arrived.event.merge_node_id, arrived.via
+        node_id, via = arrived.node_id, arrived.via
         plan = self._catalog.current.get(node_id)
         if plan is None:
             if via is None:
@@ -192,7 +193,7 @@ class Machine:
             pass
         elif not plan.node.is_active:
             self._refuse(arrived, Refusal("inactive_node", "the node is switched off"))
-        elif arrived.event.type == "release":
+        elif arrived.type == "release":
             self._refuse(arrived, Refusal("not_waiting", "there is no waiting join to release"))
         else:
             return plan
@@ -200,23 +201,22 @@ class Machine:
 
     def _admit(self, plan: Plan, join: Join, arrived: Arrival) -> Refusal | None:
         """Change the join by this event, or change nothing and say why not."""
-        event, record = arrived.event, arrived.record
-        count = event.expected_branch_count
+        record, count = arrived.record, arrived.count
         if count is not None and (refusal := admission.check_count(plan, join, count)):
             return refusal
-        if event.type == "branch":
-            branch = admission.identify(plan, join, event)
+        if arrived.type == "branch":
+            branch = admission.identify(plan, join, arrived)
             if isinstance(branch, Refusal):
                 return branch
             if join.reported and (
                 first := self.ledger.earlier_status(join, arrived.marker_key, branch)
             ):
-                return admission.repeat(first, event)
-            if not plan.inputs and (refusal := admission.check_room(plan, join, event)):
+                return admission.repeat(first, arrived)
+            if not plan.inputs and (refusal := admission.check_room(plan, join, arrived)):
                 return refusal
-            admission.add_branch(plan, join, record, event, branch)
-        elif event.type == "open":
-            brings_context = admission.add_context(join, record, event)
+            admission.add_branch(plan, join, arrived, branch)
+        elif arrived.type == "open":
+            brings_context = admission.add_context(join, arrived)
             if not brings_context and count in (None, join.announced):
                 return None
         if count is not None:
@@ -226,15 +226,14 @@ class Machine:
         return None
 
     def _refuse(self, arrived: Arrival, refusal: Refusal, outcome: Outcome | None = None) -> None:
-        event = arrived.event
         self._step.reject(
             passed_on(
                 self._catalog.topics,
                 arrived.record,
                 *refusal,
-                mergeNodeId=event.merge_node_id,
+                mergeNodeId=arrived.node_id,
                 executionId=arrived.execution,
-                nodeId=event.node_id,
+                nodeId=arrived.name,
                 outcome=outcome,
             )
         )
@@ -273,7 +272,7 @@ class Machine:
                 "", was.origin, was.offset, completed_at, execution.encode(), dumps(event)
             )
             record.exact_time, record.headers = was.exact_time, join.trace or ()
-            yield from self.arrive(arrival(record, event, Via(Feed("branch", plan.id, None), b"")))
+            yield from self.arrive(Arrival(record, event, Via(Feed("branch", plan.id, None), b"")))
 
     def _return_reports(self, plan: Plan, execution: str, join: Join) -> None:
         for report in join.reports:
@@ -301,4 +300,4 @@ def _own_doing(key: bytes, at_ms: int) -> Arrival:
     """Stands in as the cause where no event ends a join."""
     node_id, execution = names_in(key)
     record = Record("", f"node:{node_id}", 0, at_ms, None, None)
-    return Arrival(record, Event(node_id, execution), execution, key, mark_key(key))
+    return Arrival(record, Event(node_id, execution, status="success"))

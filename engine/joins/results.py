@@ -1,6 +1,7 @@
 """A join's reports made into its result, or into a view of it while it waits."""
 
 from operator import attrgetter
+from typing import Final
 
 from msgspec import UNSET, Raw, UnsetType
 
@@ -12,13 +13,13 @@ from ...schemas.times import format_time
 from ..nodes.expressions import ExpressionFailed, Outgrown
 from ..nodes.plan import Plan
 from .bundles import build_bundles
-from .stored import CONTEXT, Join, Report
+from .join import CONTEXT, Join, Report
 
-OUTGROWN = f"the result would be larger than {MAX_RESULT_BYTES:,} bytes"
+OUTGROWN: Final = f"the result would be larger than {MAX_RESULT_BYTES:,} bytes"
 # The least that a branch adds to a result, besides its name and payload.
-BRANCH_BYTES = len(dumps(Branch(0, "", "success", Raw(), format_time(0))))
+BRANCH_BYTES: Final = len(dumps(Branch(0, "", "success", Raw(), format_time(0))))
 
-_INDEX = attrgetter("index")
+_INDEX: Final = attrgetter("index")
 
 
 def build_result(

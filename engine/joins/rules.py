@@ -3,7 +3,6 @@
 from collections.abc import Generator, Iterable, Sequence
 
 from ...schemas.errors import Invalid
-from ...schemas.events import Event
 from ..nodes.catalog import Catalog
 from ..records import Output, Record, home
 from ..state import DUE_BYTES, mark_key, time_of
@@ -11,8 +10,6 @@ from ..step import FULL_STEP_BYTES, DueEntry, Loads, Step
 from .arrivals import (
     Arrival,
     Unseen,
-    Via,
-    arrival,
     invalid_event,
     pack,
     read_bound,
@@ -32,6 +29,7 @@ class JoinRules:
     ) -> None:
         self._catalog = catalog
         self._unseen = unseen
+        self._events = catalog.topics.events
         self._inbox = catalog.topics.inbox("join")
 
     def take(self, step: Step, records: Sequence[Record]) -> Loads:
@@ -55,7 +53,7 @@ class JoinRules:
                 elif isinstance(item, Output):
                     step.reject(item)
                 else:
-                    step.forward(*item)
+                    step.forward(item[0], item[1])
             step.taken += 1
         machine.ledger.write_back()
 
@@ -109,18 +107,11 @@ class JoinRules:
         routed: list[list[Routed]] = []
         arrivals: list[Arrival] = []
 
-        def place(record: Record, event: Event, via: Via | None) -> Routed:
-            shard = home(str(event.execution_id).encode(), step.shards)
-            if shard != step.shard:
-                return shard, pack(record, event, via)
-            arrivals.append(arrival(record, event, via))
-            return arrivals[-1]
-
         copied_bytes = 0
         for record in records:
-            if record.topic == catalog.topics.events:
+            if record.topic == self._events:
                 try:
-                    routed.append([place(record, read_event(record), None)])
+                    routed.append([_placed(step, Arrival(record, read_event(record)), arrivals)])
                 except Invalid as problem:
                     routed.append([invalid_event(catalog, record, problem)])
             elif record.topic == self._inbox:
@@ -128,7 +119,9 @@ class JoinRules:
                 routed.append([arrivals[-1]])
             else:
                 made = read_bound(catalog, record, self._unseen)
-                routed.append([m if isinstance(m, Output) else place(record, *m) for m in made])
+                routed.append(
+                    [m if isinstance(m, Output) else _placed(step, m, arrivals) for m in made]
+                )
                 # Many nodes may read one record, and each gets a copy.
                 copied_bytes += len(made) * len(record.value or b"")
                 if copied_bytes > FULL_STEP_BYTES:
@@ -157,7 +150,7 @@ class JoinRules:
         families = self._catalog.families
         for arrived in arrivals:
             keys[arrived.key] = keys[arrived.marker_key] = None
-            if arrived.event.merge_node_id in families:
+            if arrived.node_id in families:
                 keys.update(dict.fromkeys(self._family_keys([arrived.key])))
         return list(keys)
 
@@ -168,3 +161,11 @@ class JoinRules:
             for name in self._catalog.families.get(node_id, (node_id,)):
                 yield (related := slot_key(name, execution))
                 yield mark_key(related)
+
+
+def _placed(step: Step, arrived: Arrival, at_home: list[Arrival]) -> Routed:
+    shard = home(arrived.execution.encode(), step.shards)
+    if shard != step.shard:
+        return shard, pack(arrived)
+    at_home.append(arrived)
+    return arrived

@@ -8,75 +8,26 @@
 | `H` node NUL offset digest serial  | an event that is held back; due: its own time             |
 | `m` digest                         | the `Marker` of an ended join                             |
 
-Field order is the stored format, and each tag is its version.
+Slots and pages are MessagePack arrays, which start with their version.
 """
 
 import struct
-from typing import NamedTuple, get_args
+from typing import Final, Literal, NamedTuple, get_args
 
-from msgspec import Struct, msgpack
+from msgspec import msgpack
 
 from ...schemas.events import Status
 from ...schemas.results import Outcome
 from ..state import DUE_BYTES, mark
+from .join import Join, Queue, Report, Slot, Trace
 
-# The index of the report that holds an `open` event's payload.
-CONTEXT = -1
-
-
-class Report(Struct, array_like=True, omit_defaults=True, gc=False):
-    index: int
-    name: str | None
-    status: Status
-    at: int
-    payload: bytes
-    origin: str
-    offset: int
-    traceparent: bytes | None = None
-
-
-class Join(Struct, array_like=True, omit_defaults=True, gc=False):
-    version: int
-    opened_at: int
-    # The latest time among the events used, and among those that start the timeout again.
-    latest_at: int
-    restarted_at: int
-    deadline: int | None
-    reports: list[Report]
-    announced: int | None = None
-    positional: bool | None = None
-    highest_index: int = -1
-    reported: int = 0
-    has_context: bool = False
-    pages: int = 0
-    # The least that the reports will take in the result: all of them, and those not yet on a page.
-    size: int = 0
-    unpaged_size: int = 0
-    # Of the branches that matter: how many reported, and what.
-    heard: int = 0
-    hits: int = 0
-    skips: int = 0
-    skip_hits: int = 0
-    failures: int = 0
-    # The trace headers of the event that opened it, if any event has been traced.
-    trace: list[tuple[str, bytes | None]] | None = None
-
-
-class Queue(Struct, array_like=True, gc=False):
-    """Events of this join are held back, and later ones must not overtake them."""
-
-    since: int
-    length: int = 0
-    serial: int = 0
-
-
-class Slot(Struct, array_like=True, tag=1, gc=False):
-    join: Join | None = None
-    queue: Queue | None = None
-
-
-class Page(Struct, array_like=True, tag=1):
-    reports: list[Report]
+_Report = tuple[int, str | None, Status, int, bytes, str, int, bytes | None]
+_Join = tuple[
+    int, int, int, int, int | None, list[_Report], int | None, bool | None, int, int,
+    bool, int, int, int, int, int, int, int, int, Trace | None,
+]  # fmt: skip
+_Slot = tuple[Literal[1], _Join | None, tuple[int, int, int] | None]
+_Page = tuple[Literal[1], list[_Report]]
 
 
 class Marker(NamedTuple):
@@ -87,18 +38,65 @@ class Marker(NamedTuple):
     published_s: int
 
 
-encode = msgpack.Encoder().encode
-decode_page = msgpack.Decoder(Page).decode
-_decode_slot = msgpack.Decoder(Slot).decode
+encode: Final = msgpack.Encoder().encode
+_decode_page: Final = msgpack.Decoder(_Page).decode
+_decode_slot: Final = msgpack.Decoder(_Slot).decode
 
-_MARKER = struct.Struct(">BII")
-_MARKER_FORMAT = 0x10
-_OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
-_MARKER_CODES = {outcome: _MARKER_FORMAT + code for code, outcome in enumerate(_OUTCOMES)}
+_MARKER: Final = struct.Struct(">BII")
+_MARKER_FORMAT: Final = 0x10
+_OUTCOMES: Final[tuple[Outcome, ...]] = get_args(Outcome)
+_MARKER_CODES: Final = {outcome: _MARKER_FORMAT + code for code, outcome in enumerate(_OUTCOMES)}
+
+
+def encode_slot(slot: Slot) -> bytes:
+    join, queue = slot.join, slot.queue
+    queue_row = None if queue is None else (queue.since, queue.length, queue.serial)
+    return encode((1, None if join is None else _join_row(join), queue_row))
 
 
 def decode_slot(value: bytes | None) -> Slot:
-    return _decode_slot(value[DUE_BYTES:]) if value else Slot()
+    if value is None:
+        return Slot()
+    _, join, queue = _decode_slot(value[DUE_BYTES:])
+    return Slot(None if join is None else _join(join), None if queue is None else Queue(*queue))
+
+
+def encode_page(reports: list[Report]) -> bytes:
+    return encode((1, [_report_row(report) for report in reports]))
+
+
+def decode_page(value: bytes) -> list[Report]:
+    return [_report(row) for row in _decode_page(value)[1]]
+
+
+def _join_row(j: Join) -> _Join:
+    reports = [_report_row(report) for report in j.reports]
+    return (
+        j.version, j.opened_at, j.latest_at, j.restarted_at, j.deadline, reports, j.announced,
+        j.positional, j.highest_index, j.reported, j.has_context, j.pages, j.size, j.unpaged_size,
+        j.heard, j.hits, j.skips, j.skip_hits, j.failures, j.trace,
+    )  # fmt: skip
+
+
+def _join(row: _Join) -> Join:
+    j = Join(0, 0, None, [])
+    (
+        j.version, j.opened_at, j.latest_at, j.restarted_at, j.deadline, reports, j.announced,
+        j.positional, j.highest_index, j.reported, j.has_context, j.pages, j.size, j.unpaged_size,
+        j.heard, j.hits, j.skips, j.skip_hits, j.failures, j.trace,
+    ) = row  # fmt: skip
+    for report in reports:
+        j.reports.append(_report(report))
+    return j
+
+
+def _report_row(r: Report) -> _Report:
+    return r.index, r.name, r.status, r.at, r.payload, r.origin, r.offset, r.traceparent
+
+
+def _report(row: _Report) -> Report:
+    index, name, status, at, payload, origin, offset, traceparent = row
+    return Report(index, name, status, at, payload, origin, offset, traceparent)
 
 
 def encode_marker(forget_after_ms: int, outcome: Outcome, version: int, now_ms: int) -> bytes:

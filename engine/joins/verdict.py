@@ -2,7 +2,7 @@
 
 from ...schemas.results import Outcome
 from ..nodes.plan import Plan
-from .stored import Join, Report
+from .join import Join, Report
 
 
 def tally(plan: Plan, join: Join, report: Report) -> None:

@@ -7,6 +7,7 @@ and the join *needs* a number of hits.
 from collections import Counter
 from collections.abc import Iterable
 from fractions import Fraction
+from typing import Final, final
 
 from msgspec import UNSET, structs
 
@@ -21,9 +22,9 @@ from .bindings import Binding, Feed
 from .calendar import Calendar
 from .mapping import FieldMapping
 
-_SUCCESS: frozenset[Status] = frozenset({"success"})
-_COMPLETE: frozenset[Status] = frozenset({"success", "skipped"})
-_TOPIC_FIELDS: dict[Outcome, str] = {
+_SUCCESS: Final[frozenset[Status]] = frozenset({"success"})
+_COMPLETE: Final[frozenset[Status]] = frozenset({"success", "skipped"})
+_TOPIC_FIELDS: Final[dict[Outcome, str]] = {
     "merged": "outputTopic",
     "timed_out": "timeoutTopic",
     "failed": "failureTopic",
@@ -57,6 +58,7 @@ def with_defaults(node: Node, topics: Topics) -> Node:
     )
 
 
+@final
 class Plan:
     """Raises `Invalid` for a node that must be refused whatever the other nodes are."""
 

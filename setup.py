@@ -1,0 +1,64 @@
+"""Compiles the modules that every event passes through. They are plain Python, and run without it."""
+
+import logging
+import shutil
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CCompilerError, PlatformError
+
+# None of these may define a msgspec Struct, whose annotations mypyc would erase.
+COMPILED = [
+    "backends/kafka/batches.py",
+    "backends/redis/arguments.py",
+    "engine/joins/admission.py",
+    "engine/joins/arrivals.py",
+    "engine/joins/join.py",
+    "engine/joins/ledger.py",
+    "engine/joins/machine.py",
+    "engine/joins/results.py",
+    "engine/joins/rules.py",
+    "engine/joins/stored.py",
+    "engine/joins/verdict.py",
+    "engine/nodes/plan.py",
+    "engine/records.py",
+    "engine/state.py",
+    "engine/step.py",
+]
+LIBRARY = "fanin.engine._compiled"
+
+
+class Compile(build_ext):
+    def run(self):
+        self.extensions = []
+        # In an editable install, a compiled module would hide every edit to its source.
+        if self.editable_mode:
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            self.distribution.ext_modules = translate(Path(folder))
+            build = build_ext(self.distribution, build_temp=folder)
+            build.ensure_finalized()
+            try:
+                build.run()
+            except (CCompilerError, PlatformError) as error:
+                logging.warning("fanin is not compiled, and a worker will be slower: %s", error)
+                for output in build.get_outputs():
+                    Path(output).unlink(missing_ok=True)
+
+
+def translate(folder):
+    """mypyc names a module by its path, so the source is first laid out as it will be installed."""
+    from mypyc.build import mypycify
+
+    for package in ("backends", "engine", "schemas"):
+        shutil.copytree(package, folder / "fanin" / package)
+    options = ["--explicit-package-bases", "--ignore-missing-imports", "--follow-imports=silent"]
+    with chdir(folder):
+        paths = [f"fanin/{path}" for path in COMPILED]
+        return mypycify([*options, *paths], target_dir=str(folder / "c"), group_name=LIBRARY)
+
+
+setup(ext_modules=[Extension(LIBRARY, [])], cmdclass={"build_ext": Compile})
