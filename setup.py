@@ -13,7 +13,8 @@ from setuptools.errors import CCompilerError, PlatformError
 # None of these may define a msgspec Struct, whose annotations mypyc would erase.
 COMPILED = [
     "backends/kafka/batches.py",
-    "backends/redis/arguments.py",
+    "backends/redis/commands.py",
+    "backends/redis/marks.py",
     "engine/joins/admission.py",
     "engine/joins/arrivals.py",
     "engine/joins/join.py",

@@ -7,6 +7,7 @@ import signal
 
 from ..backends.settings import Settings
 from ..schemas.errors import Misconfigured
+from ..schemas.limits import MIB
 from ..schemas.topics import WorkerKind
 from ..workers.worker import Worker
 from .logs import start_logging
@@ -35,4 +36,6 @@ async def work(kind: WorkerKind, settings: Settings, metrics_port: int | None) -
     # A batch is many short-lived objects with no cycles; the default threshold would scan each one.
     gc.freeze()
     gc.set_threshold(500_000)
+    # Once glibc has freed a block this large, it reuses the memory of batches, and does not map it anew.
+    bytes(30 * MIB)
     await worker.run(stop)

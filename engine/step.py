@@ -73,6 +73,16 @@ class Step:
         while missing := [k for k in missing if k not in self.loaded and k not in self.changes]:
             yield missing
 
+    def recall(self, earlier: Changes, keys: list[bytes]) -> list[bytes]:
+        """Load what earlier steps have changed but not yet stored. Returns the other keys."""
+        others = []
+        for key in keys:
+            if key in earlier:
+                self.loaded[key] = earlier[key]
+            else:
+                others.append(key)
+        return others
+
     def has(self, keys: Iterable[bytes]) -> bool:
         return all(key in self.loaded or key in self.changes for key in keys)
 

@@ -31,14 +31,10 @@ class Transaction:
 
     async def run(self, step: Step, loads: Iterable[list[bytes]] = ()) -> None:
         """Give the rules what they ask for, and add what they make."""
-        changes = self.changes
         for keys in loads:
-            if changed := changes.keys() & keys:
-                step.loaded.update({key: changes[key] for key in changed})
-                keys = [key for key in keys if key not in changed]
-            if keys:
-                step.loaded.update(await self._copy.load(keys))
-        changes.update(step.changes)
+            if unknown := step.recall(self.changes, keys):
+                step.loaded.update(await self._copy.load(unknown))
+        self.changes.update(step.changes)
         self.size += step.size + sum(map(len, filter(None, step.changes.values())))
         self.tally.counts["forwards",] += len(step.forwards)
         inbox = self._context.topics.inbox(self._context.kind)

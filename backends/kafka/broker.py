@@ -12,8 +12,9 @@ from ..settings import DEFAULT_SHARDS, Settings, wall_clock_ms
 from . import provision, reading
 from .batches import Batch
 from .cluster import REQUEST_TIMEOUT_MS, Cluster, Denied, by_partition, by_topic
+from .producing import produce_request
 from .reading import EARLIEST, LATEST, KafkaReader, list_offsets
-from .transactions import KafkaProducer, produce_request
+from .transactions import KafkaProducer
 
 
 class KafkaBroker:

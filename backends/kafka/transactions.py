@@ -8,7 +8,6 @@ from itertools import repeat
 from typing import Any
 
 from aiokafka import errors
-from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import (
     AddPartitionsToTxnRequest,
     EndTxnRequest,
@@ -21,12 +20,12 @@ from ...schemas.errors import Unavailable
 from ...schemas.topics import Topics
 from ..ports import Fenced, OnRefused, Partition
 from .batches import Batch, Lane, Row
-from .cluster import REQUEST_TIMEOUT_MS, Address, Cluster, Denied, by_partition, error_name
+from .cluster import Address, Cluster, Denied, by_partition, error_name
+from .producing import produce_request
 
 # How long a crashed worker's open transaction can block readers, if no new owner ends it first.
 TRANSACTION_TIMEOUT_MS = 10_000
 
-_ALL_REPLICAS = -1
 _SEQUENCES = 2**31
 _BUSY_WAITS_S = [0.001, 0.002, 0.004, 0.008, 0.016, 0.032, *[0.05] * 100]
 _BUSY = {errors.ConcurrentTransactions.errno, errors.CoordinatorLoadInProgressError.errno}
@@ -41,12 +40,6 @@ _REFUSED = {
 }
 
 _NO_HEADERS: list[tuple[str, bytes | None]] = []
-
-
-def produce_request(transactional_id: str | None) -> Callable[[Any], Any]:
-    return lambda topics: ProduceRequest(
-        transactional_id, _ALL_REPLICAS, REQUEST_TIMEOUT_MS, topics
-    )
 
 
 class KafkaProducer:

@@ -1,59 +1,66 @@
 """The connection to Redis: one server, a cluster, or the primary that Sentinel names."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import cache
-from hashlib import sha1
 from importlib.resources import files
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
-import hiredis
 from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster, Sentinel
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import AuthenticationError, NoScriptError, RedisClusterException, RedisError
+from redis.exceptions import AuthenticationError, RedisClusterException, RedisError
 
 from ...schemas.errors import Misconfigured, Unavailable
+from .commands import pack
 
 TIMEOUT_S = 5
 MAX_CONNECTIONS = 256
 _SENTINEL_PORT = 26379
+# Short, so that there is time to ask the next one.
+_SENTINEL_TIMEOUTS = {"socket_timeout": 2, "socket_connect_timeout": 2}
 _FAILURES = (RedisError, RedisClusterException, OSError)
 
 
-class _Packer:
-    """redis-py looks at each argument twice in Python before hiredis sees it: a tenth of a worker."""
-
-    def pack(self, command: str | bytes, *arguments: Any) -> list[bytes]:
-        return [hiredis.pack_command((*command.split(), *arguments))]
-
-
-async def _connected(connection: Any) -> None:
-    await connection.on_connect()
-    connection._command_packer = _Packer()
-
-
 def _options() -> dict[str, Any]:
-    # With retries, a script whose reply was lost would run twice.
-    return {
-        "retry": Retry(NoBackoff(), 0),
-        "socket_timeout": TIMEOUT_S,
-        "socket_connect_timeout": TIMEOUT_S,
-        "protocol": 2,
-    }
+    # With retries, a write whose reply was lost would run twice. `_translated` has the timeout.
+    return {"retry": Retry(NoBackoff(), 0), "socket_timeout": None, "protocol": 2}
 
 
 def _pool_options() -> dict[str, Any]:
-    return _options() | {"max_connections": MAX_CONNECTIONS, "redis_connect_func": _connected}
+    return _options() | {"max_connections": MAX_CONNECTIONS}
 
 
 @cache
-def _script(name: str) -> tuple[str, str]:
+def _source(name: str) -> bytes:
     folder = files(__package__) / "lua"
-    text = "".join((folder / f"{part}.lua").read_text("utf-8") for part in ("common", name))
-    return sha1(text.encode(), usedforsecurity=False).hexdigest(), text
+    return b"".join((folder / f"{part}.lua").read_bytes() for part in ("common", name))
+
+
+def script(name: str, key: bytes, *arguments: bytes | int) -> bytes:
+    """Sent whole each time: inside a `MULTI`, it would be too late to learn that Redis lacks it."""
+    texts = [b"%d" % given if isinstance(given, int) else given for given in arguments]
+    return pack([b"EVAL", _source(name), b"1", key, *texts])
+
+
+class Link:
+    """One connection, for as long as a `WATCH` must last."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        self._used = False
+
+    async def ask(self, commands: list[bytes]) -> list[Any]:
+        """Send packed commands together, and read their replies."""
+        if self._used and not self._connection.is_connected:
+            # redis-py would connect anew, and the new connection would watch nothing.
+            raise ConnectionResetError("the connection was closed")
+        self._used = True
+        await self._connection.send_packed_command(commands, check_health=False)
+        return [await self._connection.read_response() for _ in commands]
 
 
 class RedisServer:
@@ -62,6 +69,8 @@ class RedisServer:
             raise Misconfigured("set FANIN_REDIS or --redis, such as redis://localhost:6379")
         self._url = url
         self._sentinel: Any = None
+        # In a cluster, the keys whose server has been found, and has not failed since.
+        self._placed: set[bytes] = set()
         try:
             parts = urlsplit(url)
             self.address = parts.netloc.rpartition("@")[2] or parts.path
@@ -91,7 +100,7 @@ class RedisServer:
         hosts = [urlsplit(f"//{host}") for host in self.address.split(",")]
         self._sentinel = Sentinel(
             [(host.hostname or "", host.port or _SENTINEL_PORT) for host in hosts],
-            sentinel_kwargs=watchers | _options(),
+            sentinel_kwargs=watchers | _options() | _SENTINEL_TIMEOUTS,
         )
         return self._sentinel.master_for(unquote(name), **primary, **_pool_options())
 
@@ -118,15 +127,40 @@ class RedisServer:
                     "drop state unseen: CONFIG SET maxmemory-policy noeviction"
                 )
 
-    async def run(self, script: str, key: str, *arguments: bytes | str | int) -> Any:
-        digest, text = _script(script)
-        try:
+    async def ask(self, key: bytes, command: bytes) -> Any:
+        async with self.link(key) as link:
+            return (await link.ask([command]))[0]
+
+    @asynccontextmanager
+    async def link(self, key: bytes) -> AsyncIterator[Link]:
+        """A connection to the server that has this key."""
+        async with self._translated():
+            connection, release = await self._borrow(key)
             try:
-                return await self._client.execute_command("EVALSHA", digest, 1, key, *arguments)
-            except NoScriptError:
-                return await self._client.execute_command("EVAL", text, 1, key, *arguments)
-        except _FAILURES as error:
-            raise await self._failure(error) from None
+                yield Link(connection)
+            except BaseException:
+                self._placed.discard(key)
+                # It may be watching a key, or have replies on their way.
+                await connection.disconnect(nowait=True)
+                raise
+            finally:
+                await release(connection)
+
+    async def _borrow(self, key: bytes) -> tuple[Any, Callable[[Any], Awaitable[None]]]:
+        client = self._client
+        if isinstance(client, Redis):
+            pool: Any = client.connection_pool
+            return await pool.get_connection(), pool.release
+        if key not in self._placed:
+            # An ordinary command makes the client follow a slot that has moved or failed over.
+            await client.exists(key)
+            self._placed.add(key)
+        node = client.get_node_from_key(key)
+
+        async def release(connection: Any) -> None:
+            node.release(connection)
+
+        return node.acquire_connection(), release
 
     async def close(self) -> None:
         await self._client.aclose()
@@ -136,7 +170,8 @@ class RedisServer:
     @asynccontextmanager
     async def _translated(self) -> AsyncIterator[None]:
         try:
-            yield
+            async with asyncio.timeout(TIMEOUT_S):
+                yield
         except AuthenticationError as error:
             raise Misconfigured(f"Redis at {self.address} refused the login: {error}") from None
         except _FAILURES as error:
@@ -146,4 +181,4 @@ class RedisServer:
         if self._sentinel:
             # A primary that was demoted keeps its connections open; new ones ask Sentinel again.
             await self._client.connection_pool.disconnect(inuse_connections=False)
-        return Unavailable(f"Redis at {self.address}: {error}")
+        return Unavailable(f"Redis at {self.address}: {str(error) or 'no answer in time'}")

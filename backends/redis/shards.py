@@ -1,59 +1,42 @@
-"""One shard's keys in Redis. `lua/common.lua` has the layout."""
+"""One shard's keys in Redis. Each starts with `<prefix>:{<kind>.<shard>}`, so a cluster keeps them together.
+
+| key            | type | holds                                                                 |
+|----------------|------|-----------------------------------------------------------------------|
+| `:state`       | hash | every entry, the buckets of `marks.py`, and fields that start with `.` |
+| `:due:<index>` | zset | an index's keys, by due                                               |
+| `:indexes`     | zset | the indexes, by their earliest due                                    |
+
+What every event needs is done with plain commands, as Lua costs more than all of them together.
+A read brings the copy's status with it. A write watches `:state`, reads the status, and then makes
+its changes in one `MULTI`.
+"""
 
 import secrets
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from ...engine.state import LAST_TIMED, MARK, NEVER, SMALL_KINDS, Changes, due_of
+from ...engine.state import NEVER, SMALL_KINDS, Changes
 from ...engine.step import FULL_STEP_BYTES, DueEntry
 from ...schemas.errors import Unavailable
 from ...schemas.topics import WorkerKind
 from ..ports import Claim, Fenced, Forgotten
-from .server import RedisServer
+from .commands import pack, set_marks_apart, sort_keys, write_dues, write_fields
+from .marks import MARKS_PER_BUCKET, Rewrite, Table, bucket_field, find_all, forgettable
+from .server import RedisServer, script
 
 FORMAT = 1
-_READER = ""
+
+_STATUS = [b".token", b".position", b".deployment", b".restoring", b".buckets"]
+# The sweep looks further only while that pays, so it keeps up with any rate and costs little when idle.
+_FEWEST_SWEPT, _MOST_SWEPT, _WORTH_SWEEPING = 32, 1024, 0.1
+_MULTI, _EXEC = pack([b"MULTI"]), pack([b"EXEC"])
+
+Values = list[bytes | None]
 
 
 def _entries(flat: list[Any]) -> list[DueEntry]:
     return list(zip(flat[::2], flat[1::2], strict=True))
-
-
-def _store_arguments(changes: Changes) -> list[bytes | int]:
-    """Sorted into the lists that Redis's commands take, since Lua is slower at that than Python."""
-    removed: list[bytes] = []
-    written: list[bytes] = []
-    unmarked: list[bytes] = []
-    marked: list[bytes] = []
-    indexes: dict[bytes, tuple[list[bytes], list[bytes | int]]] = defaultdict(lambda: ([], []))
-    for key, value in changes.items():
-        kind = key[0]
-        if kind == MARK:
-            if value is None:
-                unmarked.append(key)
-            else:
-                marked += key, value
-            continue
-        if value is None:
-            removed.append(key)
-        else:
-            written += key, value
-        if kind <= LAST_TIMED:
-            unindexed, indexed = indexes[key.partition(b"\0")[0]]
-            if value and (due := due_of(value)):
-                indexed += b"%d" % due, key
-            else:
-                unindexed.append(key)
-    lists: list[Sequence[bytes | int]] = [removed, written, unmarked, marked]
-    for index, own in indexes.items():
-        lists += [index], *own
-    arguments: list[bytes | int] = []
-    for items in lists:
-        arguments.append(len(items))
-        arguments += items
-    return arguments
 
 
 class RedisView:
@@ -62,14 +45,24 @@ class RedisView:
     ) -> None:
         self._server = server
         self._name = f"{kind} shard {shard}"
-        self._base = f"{prefix}:{{{kind}.{shard}}}"
-        self._deployment = f"{deployment}/{FORMAT}"
+        self._base = f"{prefix}:{{{kind}.{shard}}}".encode()
+        self._state = self._base + b":state"
+        self._deployment = f"{deployment}/{FORMAT}".encode()
+        self._table = Table()
 
     async def load(self, keys: Sequence[bytes]) -> Changes:
-        small = [key for key in keys if key[0] in SMALL_KINDS]
-        others = [key for key in keys if key[0] not in SMALL_KINDS]
-        values = await self._run("load", FULL_STEP_BYTES, len(small), *small, *others)
-        return dict(zip(small + others, values, strict=False))
+        small, marks, large = sort_keys(list(keys), SMALL_KINDS)
+        found: Changes = {}
+        if small or marks or not large:
+            table = self._table
+            values = await self._fields(small + table.fields(marks))
+            if marks and self._table.buckets != table.buckets:
+                return await self.load(keys)
+            found.update(zip(small, values, strict=False))
+            large += find_all(marks, values[len(small) :], found)
+        if large:
+            found.update(zip(large, await self._run("load", FULL_STEP_BYTES, *large), strict=False))
+        return found
 
     async def page(self, index: bytes, after: DueEntry | None, limit: int) -> list[DueEntry]:
         return _entries(await self._run("page", index, *after or (0, b""), limit))
@@ -78,41 +71,62 @@ class RedisView:
         flat = await self._run("sizes")
         return dict(zip(flat[::2], flat[1::2], strict=True))
 
-    def _credentials(self) -> tuple[str, str | int]:
-        return _READER, self._deployment
+    async def _fields(self, fields: list[bytes]) -> Values:
+        return self._checked(await self._server.ask(self._base, self._reading(fields)))
 
-    async def _run(self, script: str, *arguments: bytes | str | int) -> Any:
-        reply = await self._server.run(script, self._base, *self._credentials(), *arguments)
-        if reply == b"taken":
-            raise Fenced(f"another worker has claimed {self._name} in Redis")
-        if reply == b"moved":
-            raise Unavailable(f"Redis has lost writes of {self._name}")
-        if reply == b"restoring":
+    async def _run(self, name: str, *arguments: bytes | int) -> Any:
+        reply = await self._server.ask(self._base, script(name, self._base, *arguments))
+        return self._checked(reply)[0]
+
+    def _reading(self, fields: list[bytes]) -> bytes:
+        return pack([b"HMGET", self._state, *_STATUS, *fields])
+
+    def _checked(self, reply: Values) -> Values:
+        """What follows the status, if that is as it should be."""
+        self._check(*reply[: len(_STATUS)])
+        return reply[len(_STATUS) :]
+
+    def _check(self, *status: bytes | None) -> None:
+        _, _, deployment, restoring, buckets = status
+        if deployment != self._deployment or restoring != b"0":
             raise Unavailable(f"{self._name} is restoring, or no worker has started it yet")
-        return reply
+        self._table = Table(int(buckets or 1))
 
 
 class RedisCopy(RedisView):
     position = 0
     next_due = NEVER
-    _token = "unclaimed"
+    _token = b"unclaimed"
 
     async def claim(self) -> Claim:
-        self._token = secrets.token_hex(8)
-        found = await self._server.run("claim", self._base, self._token)
-        deployment, position, restoring, complete_at = found
-        self.position = int(position)
-        return Claim(deployment.decode() == self._deployment, restoring != b"0", int(complete_at))
+        self._token = secrets.token_hex(8).encode()
+        found = await self._server.ask(self._base, script("claim", self._base, self._token))
+        deployment, position, restoring, complete_at, buckets, marks = found
+        self.position, self._table = int(position), Table(int(buckets or 1), int(marks or 0))
+        return Claim(deployment == self._deployment, restoring != b"0", int(complete_at or 0))
 
     async def wipe(self, now_ms: int) -> None:
-        while not await self._run("wipe", self._deployment, now_ms):
-            self.position = 0
-        self.position, self.next_due = 0, NEVER
+        wipe = script("wipe", self._base, self._token, self._deployment, now_ms)
+        await self._write([], lambda _: [wipe])
+        self.position, self.next_due, self._table = 0, NEVER, Table()
 
     async def store(self, changes: Changes, position: int, complete_at_ms: int | None) -> None:
-        arguments = _store_arguments(changes)
-        self.next_due = await self._run("store", position, complete_at_ms or 0, *arguments)
-        self.position = position
+        entries, marks = set_marks_apart(changes)
+        rewrite = Rewrite(self._table, marks)
+        status: Changes = {b".position": b"%d" % position, b".restoring": b"1"}
+        if complete_at_ms is not None:
+            status |= {b".restoring": b"0", b".completeAt": b"%d" % complete_at_ms}
+        dues, indexes = write_dues(self._base + b":due:", entries)
+        commands = write_fields(self._state, entries) + dues
+
+        def with_marks(buckets: Values) -> list[bytes]:
+            fields, table = rewrite.apply(buckets) | status, rewrite.table
+            fields |= {b".buckets": b"%d" % table.buckets, b".marks": b"%d" % table.marks}
+            reindex = script("reindex", self._base, *indexes)
+            return [*commands, *write_fields(self._state, fields), reindex]
+
+        self.next_due = await self._write(rewrite.fields, with_marks)
+        self.position, self._table = position, rewrite.table
 
     async def overdue(self, until: int) -> list[bytes]:
         indexes: list[bytes] = await self._run("overdue", until)
@@ -123,8 +137,31 @@ class RedisCopy(RedisView):
         return _entries(await self._run("due", limit, *bounds))
 
     async def forgotten(self, cursor: int, before_ms: int) -> Forgotten:
-        keys, cursor, plenty = await self._run("forgotten", cursor, before_ms)
-        return Forgotten(keys, cursor, bool(plenty))
+        keys: list[bytes] = []
+        buckets, looked = self._table.buckets, 0
+        for most in (_FEWEST_SWEPT, _MOST_SWEPT):
+            numbers = range(cursor + looked, cursor + (looked := min(most, buckets)))
+            found = await self._fields([bucket_field(number % buckets) for number in numbers])
+            keys += forgettable(found, before_ms)
+            if looked == buckets or len(keys) < looked * MARKS_PER_BUCKET * _WORTH_SWEEPING:
+                return Forgotten(keys, (cursor + looked) % buckets, plenty=False)
+        return Forgotten(keys, (cursor + looked) % buckets, plenty=True)
 
-    def _credentials(self) -> tuple[str, str | int]:
-        return self._token, self.position
+    async def _write(self, fields: list[bytes], commands: Callable[[Values], list[bytes]]) -> Any:
+        """Run commands made from these fields, unless the copy changes first. Returns the last reply."""
+        async with self._server.link(self._base) as link:
+            _, found = await link.ask([pack([b"WATCH", self._state]), self._reading(fields)])
+            *_, replies = await link.ask([_MULTI, *commands(self._checked(found)), _EXEC])
+        if replies is None:
+            await self._fields([])
+            raise Unavailable(f"{self._name} changed in Redis while it was being written")
+        if errors := [reply for reply in replies if isinstance(reply, Exception)]:
+            raise Unavailable(f"Redis refused a write to {self._name}: {errors[0]}")
+        return replies[-1]
+
+    def _check(self, *status: bytes | None) -> None:
+        token, position, *_ = status
+        if token not in (None, self._token):
+            raise Fenced(f"another worker has claimed {self._name} in Redis")
+        if token is None or position != b"%d" % self.position:
+            raise Unavailable(f"Redis has lost writes of {self._name}")

@@ -11,7 +11,7 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 
 from fanin.backends.kafka.cluster import Cluster
-from fanin.backends.kafka.transactions import produce_request
+from fanin.backends.kafka.producing import produce_request
 from fanin.backends.ports import Partition
 from fanin.backends.settings import Settings
 from tests.servers.processes import until

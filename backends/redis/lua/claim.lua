@@ -1,3 +1,4 @@
 -- A new owner puts in its token, and learns what the copy is worth.
-call('HSET', meta, 'token', ARGV[1], 'position', found[2] or '0')
-return {found[3] or '', found[2] or '0', found[4] or '1', call('HGET', meta, 'completeAt') or '0'}
+call('HSET', state, '.token', ARGV[1])
+call('HSETNX', state, '.position', '0')
+return call('HMGET', state, '.deployment', '.position', '.restoring', '.completeAt', '.buckets', '.marks')

@@ -1,8 +1,5 @@
--- The ARGV[3] earliest entries of the indexes that follow, each given with its own last due.
-local refused = refusal()
-if refused then return refused end
-
-local limit, cut, entries = tonumber(ARGV[3]), NEVER, {}
+-- The ARGV[1] earliest entries of the indexes that follow, each given with its own last due.
+local limit, cut, entries = tonumber(ARGV[1]), NEVER, {}
 
 local function keep_earliest()
   table.sort(entries, function(a, b) return a[1] < b[1] or (a[1] == b[1] and a[3] < b[3]) end)
@@ -11,7 +8,7 @@ local function keep_earliest()
 end
 
 local seen = 0
-for i = 4, #ARGV, 2 do
+for i = 2, #ARGV, 2 do
   local last = string.format('%d', math.min(tonumber(ARGV[i + 1]), cut))
   local own = call('ZRANGEBYSCORE', due_key(ARGV[i]), '-inf', last, 'WITHSCORES', 'LIMIT', 0, limit)
   for j = 1, #own, 2 do
@@ -20,8 +17,8 @@ for i = 4, #ARGV, 2 do
   end
   if #entries >= 2 * limit then keep_earliest() end
 end
-if #ARGV > 5 then keep_earliest() end
+if #ARGV > 3 then keep_earliest() end
 
 local flat = {}
 for i, entry in ipairs(entries) do flat[2 * i - 1], flat[2 * i] = entry[1], entry[2] end
-return flat
+return with_status(flat)

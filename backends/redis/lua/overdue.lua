@@ -1,5 +1,2 @@
--- The indexes with an entry due by ARGV[3], earliest first.
-local refused = refusal()
-if refused then return refused end
-
-return call('ZRANGEBYSCORE', indexes, '-inf', ARGV[3])
+-- The indexes with an entry due by ARGV[1], earliest first.
+return with_status(call('ZRANGEBYSCORE', indexes, '-inf', ARGV[1]))
