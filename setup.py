@@ -12,7 +12,9 @@ from setuptools.errors import CCompilerError, PlatformError
 
 # None of these may define a msgspec Struct, whose annotations mypyc would erase.
 COMPILED = [
-    "backends/kafka/batches.py",
+    "backends/kafka/packing.py",
+    "backends/kafka/unpacking.py",
+    "backends/redis/bulk.py",
     "backends/redis/commands.py",
     "backends/redis/marks.py",
     "engine/joins/admission.py",
@@ -28,6 +30,8 @@ COMPILED = [
     "engine/records.py",
     "engine/state.py",
     "engine/step.py",
+    "engine/varints.py",
+    "schemas/parsing.py",
 ]
 LIBRARY = "fanin.engine._compiled"
 

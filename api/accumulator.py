@@ -7,7 +7,8 @@ from msgspec import NODEFAULT, Raw
 
 from ..schemas.commands import FIELDS, Code, Command, Reply, ValuePage, new_merge_id
 from ..schemas.errors import Invalid
-from ..schemas.jsontext import dumps, loads, split_batch
+from ..schemas.jsontext import dumps, loads
+from ..schemas.parsing import split_batch
 from .joins import PAGING, Accepted
 from .problems import problem
 from .routes import Answer, Call, Parameter, Route, answer

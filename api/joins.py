@@ -11,8 +11,9 @@ from msgspec import Meta, Struct
 from ..backends.base import parse_each
 from ..backends.interface import Published
 from ..schemas.errors import NotFound, Unavailable
-from ..schemas.events import Event, parse_event
-from ..schemas.jsontext import dumps, one_line, split_batch
+from ..schemas.events import Event
+from ..schemas.jsontext import dumps, one_line
+from ..schemas.parsing import parse_event, split_batch
 from ..schemas.records import Rejection, RejectionPage
 from ..schemas.results import Ended, Waiting, WaitingPage
 from ..schemas.status import ShardStatus

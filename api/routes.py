@@ -10,8 +10,9 @@ from litestar import Request, Response
 
 from ..backends.base import LocalBackend
 from ..schemas.errors import Invalid, TooLarge
-from ..schemas.jsontext import dumps, parse
+from ..schemas.jsontext import dumps
 from ..schemas.limits import MAX_NODES_BYTES
+from ..schemas.parsing import parse
 from .tokens import Role
 
 MAX_BODY_BYTES = MAX_NODES_BYTES

@@ -8,16 +8,17 @@ from typing import TypeVar
 from ..engine.joins.results import waiting_summary, waiting_view
 from ..engine.joins.stored import (
     Marker,
+    decode_join,
     decode_marker,
-    decode_slot,
     slot_key,
 )
 from ..engine.records import Headers, home, trace_headers
 from ..engine.state import mark_key, remembered
 from ..schemas.commands import Command, Reply, ValuePage, parse_command, refusal
 from ..schemas.errors import Invalid
-from ..schemas.events import Event, parse_event
+from ..schemas.events import Event
 from ..schemas.jsontext import dumps
+from ..schemas.parsing import parse_event
 from ..schemas.records import Rejection, RejectionPage
 from ..schemas.results import RESULT, Ended, Waiting, WaitingPage
 from ..schemas.status import ShardStatus
@@ -142,7 +143,7 @@ class LocalBackend(NodeEditing):
         give_up_at = loop.time() + wait_s
         while True:
             found = await lookups.load_all(view, [key, marker_key])
-            join = decode_slot(found[key]).join
+            join = decode_join(found[key])
             if join is None and (body := remembered(found[marker_key], self.now_ms() - 1000)):
                 return await self._ended(node_id, execution_id, decode_marker(body))
             if loop.time() < give_up_at:

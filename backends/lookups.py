@@ -12,8 +12,8 @@ from msgspec import Meta, Raw
 from ..engine.accumulator.stored import VALUES_INDEX, name_in, value_key
 from ..engine.joins.join import Join
 from ..engine.joins.stored import (
+    decode_join,
     decode_page,
-    decode_slot,
     names_in,
     page_keys,
     waiting_index,
@@ -68,9 +68,7 @@ async def waiting_joins(
     """By execution, nearest deadline first; and the cursor for more, if there are any."""
     place = read_cursor(after, _Place) if after else None
     slots, last = await _page(views, waiting_index(node_id), place, limit)
-    joins = {
-        names_in(key)[1]: join for key, slot in slots.items() if (join := decode_slot(slot).join)
-    }
+    joins = {names_in(key)[1]: join for key, slot in slots.items() if (join := decode_join(slot))}
     return joins, last and write_cursor(last)
 
 

@@ -58,7 +58,7 @@ class Reader(Protocol):
 
 
 class Producer(Protocol):
-    async def add(self, outputs: Sequence[Output], refused: OnRefused) -> None:
+    async def add(self, outputs: list[Output], refused: OnRefused) -> None:
         """Keep these for the next commit."""
 
     async def commit(self, changelog: Partition, changes: Changes, refused: OnRefused) -> int:

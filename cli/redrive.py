@@ -7,8 +7,8 @@ from tempfile import TemporaryFile
 
 from ..backends.interface import Backend
 from ..schemas.errors import Invalid
-from ..schemas.events import parse_event
 from ..schemas.jsontext import one_line
+from ..schemas.parsing import parse_event
 from ..schemas.records import Rejection
 from .output import counted, note, print_lines
 

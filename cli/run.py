@@ -15,7 +15,7 @@ from ..backends.node_files import read_nodes
 from ..backends.settings import wall_clock_ms
 from ..engine.joins.arrivals import invalid_event
 from ..engine.joins.rules import JoinRules
-from ..engine.joins.stored import decode_slot, is_slot_key, names_in
+from ..engine.joins.stored import decode_join, is_slot_key, names_in
 from ..engine.local import LocalRunner, MemoryStore
 from ..engine.nodes.catalog import Catalog
 from ..engine.nodes.changes import define
@@ -75,7 +75,7 @@ class _Report:
         note(f"{counted(events, 'event')}: {', '.join(parts)}, {len(waiting):,} waiting")
         for key in islice(waiting, MOST_WAITING_LISTED):
             node_id, execution = names_in(key)
-            if join := decode_slot(store.entries[key]).join:
+            if join := decode_join(store.entries[key]):
                 count = catalog.plan(node_id, join.version).count(join.announced, join.positional)
                 heard = f"{join.heard} of {'an unknown number of' if count is None else count}"
                 note(f"still waiting: {node_id} {execution}, with {heard} branches")

@@ -12,8 +12,8 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 from ..backends.interface import Backend
 from ..schemas.commands import Command, CommandFailed, parse_command
 from ..schemas.errors import Invalid, NotFound, Unavailable
-from ..schemas.events import parse_event
-from ..schemas.jsontext import NULL, dumps, parse
+from ..schemas.jsontext import NULL, dumps
+from ..schemas.parsing import parse, parse_event
 from .lines import Line, layout_hint, open_lines, read_lines
 from .output import counted, note, print_lines
 

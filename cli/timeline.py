@@ -15,7 +15,8 @@ from ..engine.local import BATCH_RECORDS
 from ..engine.records import Record
 from ..engine.step import FULL_STEP_BYTES
 from ..schemas.errors import Invalid
-from ..schemas.jsontext import NULL, as_text, parse
+from ..schemas.jsontext import NULL, as_text
+from ..schemas.parsing import parse
 from ..schemas.times import parse_time
 from ..schemas.topics import Topics
 from .lines import Line

@@ -8,8 +8,9 @@ import msgspec
 from faust.transport.drivers import aiokafka as driver
 
 from ..schemas.commands import Command, Reply, parse_command
-from ..schemas.events import Event, Status, parse_event
+from ..schemas.events import Event, Status
 from ..schemas.jsontext import dumps
+from ..schemas.parsing import parse_event
 from ..schemas.results import Result
 from ..schemas.topics import Topics
 from .messages import ExecutionId, branch_event

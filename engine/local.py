@@ -69,7 +69,7 @@ class LocalRunner:
         # A step that stops early wastes what was read for it, so sizes follow what was taken.
         self._records = self._entries = BATCH_RECORDS
 
-    def take(self, records: Sequence[Record]) -> Iterator[Step]:
+    def take(self, records: list[Record]) -> Iterator[Step]:
         start = 0
         while start < len(records):
             yield from self.advance(records[start].at - 1)
@@ -109,5 +109,5 @@ class LocalRunner:
 
     def _run(self, step: Step, loads: Loads) -> None:
         for keys in loads:
-            step.loaded.update(self.store.load(keys))
+            step.supply(self.store.load(keys))
         self.store.store(step.changes)

@@ -12,6 +12,9 @@ The part of a timed key before the NUL names its *index*, in which a store keeps
 from hashlib import blake2b
 from typing import Final
 
+from librt.strings import read_i64_be
+from mypy_extensions import i64
+
 Changes = dict[bytes, bytes | None]
 
 MARK: Final = ord("m")
@@ -29,8 +32,11 @@ NEVER: Final = 2**53
 # Later than any time in a file.
 END_OF_TIME_MS: Final = NEVER // RANKS - 1
 
+# A copy of a blank one is made in two thirds of the time of a new one.
+_new_hasher: Final = blake2b(digest_size=16).copy
 
-def due_at(time_ms: int, rank: int = 0) -> int:
+
+def due_at(time_ms: i64, rank: i64 = 0) -> int:
     return time_ms * RANKS + rank + 1
 
 
@@ -51,19 +57,21 @@ def index_of(key: bytes) -> bytes:
 
 
 def timed(due: int, body: bytes) -> bytes:
-    return due.to_bytes(DUE_BYTES) + body
+    return due.to_bytes(DUE_BYTES, "big") + body
 
 
 def due_of(value: bytes) -> int:
-    return int.from_bytes(value[:DUE_BYTES])
+    return read_i64_be(value, 0)
 
 
 def mark_key(name: bytes) -> bytes:
-    return b"m" + blake2b(name, digest_size=16).digest()
+    hasher = _new_hasher()
+    hasher.update(name)
+    return b"m" + hasher.digest()
 
 
 def mark(forget_after_ms: int, body: bytes) -> bytes:
-    return min(forget_after_ms, END_OF_TIME_MS).to_bytes(FORGET_BYTES) + body
+    return min(forget_after_ms, END_OF_TIME_MS).to_bytes(FORGET_BYTES, "big") + body
 
 
 def forget_after(value: bytes) -> int:

@@ -31,6 +31,7 @@ class JoinSpan(NamedTuple):
     branches: list[tuple[str, bytes]]
 
 
+@final
 class Tally:
     """What happened, for metrics and traces."""
 
@@ -83,6 +84,24 @@ class Step:
                 others.append(key)
         return others
 
+    def supply(self, values: Changes) -> None:
+        if self.loaded:
+            self.loaded.update(values)
+        else:
+            self.loaded = values
+
+    def pass_on(self, changes: Changes) -> int:
+        """Add its changes to those of earlier steps. Returns the bytes of all that it has made."""
+        size = self.size
+        for key, value in self.changes.items():
+            changes[key] = value
+            size += 0 if value is None else len(value)
+        return size
+
+    def count_taken(self, records: list[Record], inbox: str) -> None:
+        """What came through the inbox has been counted where it was first read."""
+        self.tally.counts["records",] += sum(r.topic != inbox for r in records[: self.taken])
+
     def has(self, keys: Iterable[bytes]) -> bool:
         return all(key in self.loaded or key in self.changes for key in keys)
 
@@ -95,7 +114,7 @@ class Step:
 
     def publish(self, output: Output) -> None:
         self.outputs.append(output)
-        self.size += len(output.value or b"")
+        self.size += 0 if output.value is None else len(output.value)
 
     def reject(self, output: Output) -> None:
         """Publish a discard or a dead letter."""
@@ -108,7 +127,7 @@ class Step:
 
 
 class Rules(Protocol):
-    def take(self, step: Step, records: Sequence[Record]) -> Loads:
+    def take(self, step: Step, records: list[Record]) -> Loads:
         """Apply records from a source or the inbox: at least the first."""
 
     def expire(self, step: Step, due: Sequence[DueEntry]) -> Loads:

@@ -10,8 +10,9 @@ from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from .errors import FaninError, Invalid, TooLarge
 from .fields import identifier, listed, word
-from .jsontext import decode_value, json_or_text, parse
+from .jsontext import decode_value, json_or_text
 from .limits import MAX_EVENT_BYTES, MAX_KEY_BYTES, MAX_TIMEOUT_SECONDS
+from .parsing import parse
 
 Op = Literal["start", "merge", "stop", "abort", "apply", "get", "set", "delete", "end"]
 Operation = Literal["increment", "decrement", "json", "merge_patch"]

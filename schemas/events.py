@@ -5,9 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
-from .errors import Invalid
-from .fields import identifier, listed, word
-from .jsontext import parse
+from .fields import listed
 from .limits import MAX_BRANCHES, MAX_ID_BYTES
 
 EventType = Literal["branch", "open", "cancel", "release"]
@@ -31,8 +29,6 @@ Reason = Literal[
     "gap",
 ]
 
-_SURELY_SHORT = MAX_ID_BYTES // 4  # characters, of up to four bytes each
-
 
 class Event(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """A branch has finished, or a join is to be opened, cancelled or released."""
@@ -46,22 +42,6 @@ class Event(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=Tr
     payload: Raw | UnsetType = UNSET
     expected_branch_count: Annotated[int, Meta(ge=0, le=MAX_BRANCHES)] | None = None
     received_at: Any = None
-
-
-_EVENT = msgspec.json.Decoder(Event)
-
-
-def parse_event(text: bytes) -> Event:
-    """A valid event, with its id as text and its words filled in and in lower case."""
-    event = parse(text, _EVENT)
-    execution = event.execution_id
-    if type(execution) is not str or len(execution) > _SURELY_SHORT:
-        event.execution_id = identifier(execution, "executionId")
-    event.type = "branch" if event.type is None else word(event.type, EVENT_TYPES, "type")
-    event.status = "success" if event.status is None else word(event.status, STATUSES, "status")
-    if event.node_id is None and event.branch_index is None and event.type == "branch":
-        raise Invalid("a branch event needs a nodeId or a branchIndex", "nodeId")
-    return event
 
 
 class _Address(Struct, rename="camel"):

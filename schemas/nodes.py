@@ -10,7 +10,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 from .errors import Invalid
 from .events import Status
 from .fields import word
-from .jsontext import Number, dumps, parse
+from .jsontext import Number, dumps
 from .limits import (
     MAX_BRANCHES,
     MAX_CONDITIONS,
@@ -18,6 +18,7 @@ from .limits import (
     MAX_NODES_BYTES,
     MAX_TIMEOUT_SECONDS,
 )
+from .parsing import parse
 
 Mode = Literal["wait_all", "first", "wait_any", "conditions"]
 Relation = Literal["or", "and"]

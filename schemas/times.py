@@ -14,11 +14,12 @@ _MILLISECOND = timedelta(milliseconds=1)
 
 @lru_cache(maxsize=4096)
 def format_time(time_ms: int) -> str:
-    return f"{_format_second(time_ms // 1000)}.{time_ms % 1000:03}Z"
+    return f"{format_second(time_ms // 1000)}.{time_ms % 1000:03}Z"
 
 
 @lru_cache(maxsize=4096)
-def _format_second(second: int) -> str:
+def format_second(second: int) -> str:
+    """A time without its fraction and its Z."""
     return (_EPOCH + timedelta(seconds=second)).isoformat()[:19]
 
 

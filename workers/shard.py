@@ -30,7 +30,7 @@ from .transaction import Transaction
 
 log = logging.getLogger(__name__)
 
-LARGEST_BATCH = 4000
+LARGEST_BATCH = 10000
 # Far below the time after which the broker aborts a transaction.
 SLOW_COMMIT_S = 2.0
 # An idle shard looks at Redis this often, to notice that it was emptied or taken.
@@ -125,20 +125,19 @@ class Shard:
 
     async def _take(self, rules: Rules) -> None:
         intake, transaction, room = self.intake, self._begin(), self._tenure.batch
-        while room and transaction.size <= FULL_STEP_BYTES and intake.unpack():
-            taken = await self._take_slice(transaction, rules, intake.backlog[:room])
-            del intake.backlog[:taken]
-            room -= taken
+        async with self._context.turns:
+            while room and transaction.size <= FULL_STEP_BYTES and intake.unpack():
+                taken = await self._take_slice(transaction, rules, intake.backlog[:room])
+                del intake.backlog[:taken]
+                room -= taken
         await self._commit(transaction)
 
     async def _take_slice(
         self, transaction: Transaction, rules: Rules, records: list[Record]
     ) -> int:
-        step, inbox = transaction.step(), self.intake.inbox.topic
+        step = transaction.step()
         await transaction.run(step, rules.take(step, records))
-        transaction.tally.counts["records",] += sum(
-            [r.topic != inbox for r in records[: step.taken]]
-        )
+        step.count_taken(records, self.intake.inbox.topic)
         return step.taken
 
     async def _expire(self, rules: Rules, catalog: Catalog) -> bool:

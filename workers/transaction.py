@@ -33,9 +33,8 @@ class Transaction:
         """Give the rules what they ask for, and add what they make."""
         for keys in loads:
             if unknown := step.recall(self.changes, keys):
-                step.loaded.update(await self._copy.load(unknown))
-        self.changes.update(step.changes)
-        self.size += step.size + sum(map(len, filter(None, step.changes.values())))
+                step.supply(await self._copy.load(unknown))
+        self.size += step.pass_on(self.changes)
         self.tally.counts["forwards",] += len(step.forwards)
         inbox = self._context.topics.inbox(self._context.kind)
         forwards = [Output(inbox, None, message, (), shard) for shard, message in step.forwards]

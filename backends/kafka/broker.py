@@ -10,8 +10,8 @@ from ...schemas.topics import WorkerKind
 from ..ports import Fetched, Partition
 from ..settings import DEFAULT_SHARDS, Settings, wall_clock_ms
 from . import provision, reading
-from .batches import Batch
 from .cluster import REQUEST_TIMEOUT_MS, Cluster, Denied, by_partition, by_topic
+from .packing import Batch
 from .producing import produce_request
 from .reading import EARLIEST, LATEST, KafkaReader, list_offsets
 from .transactions import KafkaProducer
@@ -42,9 +42,9 @@ class KafkaBroker:
 
     async def append(self, partition: Partition, value: bytes) -> tuple[int, int]:
         """Write one record outside any transaction. Returns its offset and the broker's time."""
-        batch = Batch(transactional=False)
-        batch.fill([(None, value, [])], self.now_ms())
-        rows = {partition: (batch.seal(),)}
+        batch = Batch()
+        batch.add(None, value)
+        rows = {partition: batch.seal(self.now_ms())}
         answers = await self.cluster.ask_leaders(self._appending, rows, produce_request(None))
         code, offset, appended_ms, *_ = answers[partition]
         self.cluster.check(partition, code)

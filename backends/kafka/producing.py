@@ -11,7 +11,8 @@ from .cluster import REQUEST_TIMEOUT_MS
 _ALL_REPLICAS = -1
 _TEXT = String("utf-8")
 
-Batches = list[tuple[str, list[tuple[int, bytes]]]]
+# By topic: a partition's number, and then the parts of its batch.
+Batches = list[tuple[str, list[tuple[Any, ...]]]]
 
 
 def produce_request(transactional_id: str | None) -> Callable[[Batches], Any]:
@@ -35,6 +36,6 @@ class _Produce:
         parts += Int32.encode(REQUEST_TIMEOUT_MS), Int32.encode(len(self._topics))
         for topic, batches in self._topics:
             parts += _TEXT.encode(topic), Int32.encode(len(batches))
-            for number, batch in batches:
-                parts += Int32.encode(number), Int32.encode(len(batch)), batch
+            for number, *batch in batches:
+                parts += Int32.encode(number), Int32.encode(sum(map(len, batch))), *batch
         return b"".join(parts)

@@ -14,15 +14,14 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from ...schemas.errors import Unavailable
-from ...schemas.limits import MIB
 from ..ports import SLICE_RECORDS, Fetched, Partition
-from .batches import Committed
 from .cluster import Address, Channel, Cluster, by_partition, by_topic
+from .unpacking import Committed
 
 log = logging.getLogger(__name__)
 
 EARLIEST, LATEST = -2, -1
-FETCH_BYTES = MIB
+FETCH_BYTES = int(__import__("os").environ.get("XF", 1024)) * 1024
 LONG_POLL_MS = 2000
 RETRY_S = 0.25
 

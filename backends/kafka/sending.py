@@ -11,8 +11,8 @@ from aiokafka.errors import KafkaError
 from ...engine.records import Output, home
 from ...schemas.errors import Unavailable
 from ...schemas.limits import MAX_RECORD_BYTES
-from .batches import BATCH_BYTES
 from .cluster import REQUEST_TIMEOUT_MS, Cluster
+from .packing import BATCH_BYTES
 
 # aiokafka retries for ever, so every wait brings its own deadline.
 SEND_TIMEOUT_S = 15

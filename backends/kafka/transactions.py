@@ -3,8 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from itertools import repeat
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from aiokafka import errors
@@ -14,13 +13,13 @@ from aiokafka.protocol.transaction import (
     InitProducerIdRequest,
 )
 
-from ...engine.records import Output, home
+from ...engine.records import Output
 from ...engine.state import Changes
 from ...schemas.errors import Unavailable
 from ...schemas.topics import Topics
 from ..ports import Fenced, OnRefused, Partition
-from .batches import Batch, Lane, Row
 from .cluster import Address, Cluster, Denied, by_partition, error_name
+from .packing import Batch, Lanes
 from .producing import produce_request
 
 # How long a crashed worker's open transaction can block readers, if no new owner ends it first.
@@ -39,8 +38,6 @@ _REFUSED = {
     87,  # INVALID_RECORD
 }
 
-_NO_HEADERS: list[tuple[str, bytes | None]] = []
-
 
 class KafkaProducer:
     def __init__(
@@ -54,14 +51,14 @@ class KafkaProducer:
         self._coordinator: Address = ("", 0)
         self._id = self._epoch = -1
         self._sequences: dict[Partition, int] = defaultdict(int)
-        self._lanes: dict[Partition, Lane] = defaultdict(Lane)
+        self._lanes = Lanes()
 
     async def fence(self) -> None:
         self._coordinator = await self._cluster.coordinator(self._name, of_transaction=True)
         response = await self._coordinate(InitProducerIdRequest(self._name, TRANSACTION_TIMEOUT_MS))
         self._id, self._epoch = response.producer_id, response.producer_epoch
 
-    async def add(self, outputs: Sequence[Output], refused: OnRefused) -> None:
+    async def add(self, outputs: list[Output], refused: OnRefused) -> None:
         counts, denials = {}, {}
         for topic in {output.topic for output in outputs}:
             try:
@@ -69,27 +66,18 @@ class KafkaProducer:
             except Denied as denial:
                 self._check_refusable(topic, str(denial))
                 denials[topic] = str(denial)
-        rows: dict[tuple[str, int], list[Row]] = defaultdict(list)
-        for output in outputs:
-            if (count := counts.get(output.topic)) is not None:
-                place = (output.key or b"") if output.place is None else output.place
-                number = place if isinstance(place, int) else home(place, count)
-                headers = list(output.headers) if output.headers else _NO_HEADERS
-                rows[output.topic, number].append((output.key, output.value, headers))
-        for partition, own in rows.items():
-            self._lanes[Partition(*partition)].add(own, self._cluster.now_ms())
         if denials:
-            await self.add(
-                [refused(o, denials[o.topic]) for o in outputs if o.topic in denials], refused
-            )
+            letters = [refused(o, denials[o.topic]) for o in outputs if o.topic in denials]
+            await self.add([o for o in outputs if o.topic not in denials] + letters, refused)
+        else:
+            self._lanes.add_outputs(outputs, counts)
 
     async def commit(self, changelog: Partition, changes: Changes, refused: OnRefused) -> int:
-        rows = zip(changes, changes.values(), repeat(_NO_HEADERS))
-        self._lanes[changelog].add(rows, self._cluster.now_ms())
+        self._lanes.add_changes(changelog, changes)
         enlisted: set[Partition] = set()
         ends: dict[Partition, int] = {}
         aborted_at = time.monotonic() + TRANSACTION_TIMEOUT_MS / 1000
-        while pending := {partition for partition, lane in self._lanes.items() if lane.batches}:
+        while pending := self._lanes.partitions():
             if time.monotonic() > aborted_at:
                 raise Unavailable(
                     f"a transaction of {self._name} took too long, and will be smaller"
@@ -98,7 +86,6 @@ class KafkaProducer:
                 enlisted |= await self._enlist(pending - enlisted, refused)
             else:
                 ends |= await self._produce(pending, refused)
-        self._lanes.clear()
         await self._coordinate(EndTxnRequest(self._name, self._id, self._epoch, True))
         return ends[changelog]
 
@@ -121,7 +108,7 @@ class KafkaProducer:
         codes = {p: row[0] for p, row in by_partition((await self._coordinate(request)).errors)}
         for partition, code in codes.items():
             if code == _UNAUTHORIZED:
-                await self._give_up(partition, self._lanes.pop(partition).batches, code, refused)
+                await self._give_up(partition, self._lanes.take_all(partition), code, refused)
             elif code != errors.OperationNotAttempted.errno:
                 self._check(partition, code)
         return {partition for partition, code in codes.items() if not code}
@@ -130,9 +117,10 @@ class KafkaProducer:
         self, partitions: set[Partition], refused: OnRefused
     ) -> dict[Partition, int]:
         """Send each partition's next batch, and return the offsets after those that were taken."""
-        batches = {partition: self._lanes[partition].next_batch() for partition in partitions}
+        batches = {partition: self._lanes.take_next(partition) for partition in partitions}
+        now_ms = self._cluster.now_ms()
         sealed = {
-            partition: (batch.seal(self._id, self._epoch, self._sequences[partition]),)
+            partition: batch.seal(now_ms, self._id, self._epoch, self._sequences[partition])
             for partition, batch in batches.items()
         }
         answers = await self._cluster.ask_leaders(
@@ -142,7 +130,7 @@ class KafkaProducer:
         for partition, (code, offset, *_) in answers.items():
             batch = batches[partition]
             if code in _REFUSED and batch.count > 1:
-                self._lanes[partition].put_back_in_halves(batch, self._cluster.now_ms())
+                self._lanes.put_back_in_halves(partition, batch)
             elif code in _REFUSED:
                 await self._give_up(partition, [batch], code, refused)
             else:
@@ -156,7 +144,7 @@ class KafkaProducer:
     ) -> None:
         why = f"{partition.topic} refused it: {error_name(code)}"
         self._check_refusable(partition.topic, why)
-        outputs = [Output(partition.topic, *row) for batch in batches for row in batch.rows()]
+        outputs = [output for batch in batches for output in batch.outputs(partition.topic)]
         await self.add([refused(output, why) for output in outputs], refused)
 
     def _check_refusable(self, topic: str, why: str) -> None:

@@ -15,7 +15,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import AuthenticationError, RedisClusterException, RedisError
 
 from ...schemas.errors import Misconfigured, Unavailable
-from .commands import pack
+from .commands import Command
 
 TIMEOUT_S = 5
 MAX_CONNECTIONS = 256
@@ -43,7 +43,7 @@ def _source(name: str) -> bytes:
 def script(name: str, key: bytes, *arguments: bytes | int) -> bytes:
     """Sent whole each time: inside a `MULTI`, it would be too late to learn that Redis lacks it."""
     texts = [b"%d" % given if isinstance(given, int) else given for given in arguments]
-    return pack([b"EVAL", _source(name), b"1", key, *texts])
+    return Command(b"EVAL", _source(name), b"1", key, *texts).packed()
 
 
 class Link:

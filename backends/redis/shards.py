@@ -16,13 +16,14 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from ...engine.state import NEVER, SMALL_KINDS, Changes
+from ...engine.state import MARK, NEVER, Changes
 from ...engine.step import FULL_STEP_BYTES, DueEntry
 from ...schemas.errors import Unavailable
 from ...schemas.topics import WorkerKind
 from ..ports import Claim, Fenced, Forgotten
-from .commands import pack, set_marks_apart, sort_keys, write_dues, write_fields
-from .marks import MARKS_PER_BUCKET, Rewrite, Table, bucket_field, find_all, forgettable
+from .bulk import Lookup, Update, Values
+from .commands import Command
+from .marks import MARKS_PER_BUCKET, Table, forgettable
 from .server import RedisServer, script
 
 FORMAT = 1
@@ -30,9 +31,7 @@ FORMAT = 1
 _STATUS = [b".token", b".position", b".deployment", b".restoring", b".buckets"]
 # The sweep looks further only while that pays, so it keeps up with any rate and costs little when idle.
 _FEWEST_SWEPT, _MOST_SWEPT, _WORTH_SWEEPING = 32, 1024, 0.1
-_MULTI, _EXEC = pack([b"MULTI"]), pack([b"EXEC"])
-
-Values = list[bytes | None]
+_MULTI, _EXEC = Command(b"MULTI").packed(), Command(b"EXEC").packed()
 
 
 def _entries(flat: list[Any]) -> list[DueEntry]:
@@ -51,16 +50,13 @@ class RedisView:
         self._table = Table()
 
     async def load(self, keys: Sequence[bytes]) -> Changes:
-        small, marks, large = sort_keys(list(keys), SMALL_KINDS)
-        found: Changes = {}
-        if small or marks or not large:
-            table = self._table
-            values = await self._fields(small + table.fields(marks))
-            if marks and self._table.buckets != table.buckets:
-                return await self.load(keys)
-            found.update(zip(small, values, strict=False))
-            large += find_all(marks, values[len(small) :], found)
-        if large:
+        table, reading = self._table, self._reading()
+        lookup = Lookup(list(keys), table, reading)
+        found = lookup.found(await self._read(reading)) if lookup.asked or not keys else {}
+        if self._table.buckets != table.buckets and any(key[0] == MARK for key in keys):
+            # A reader learns from its answer how many buckets there are by now.
+            return await self.load(keys)
+        if large := lookup.large:
             found.update(zip(large, await self._run("load", FULL_STEP_BYTES, *large), strict=False))
         return found
 
@@ -71,15 +67,15 @@ class RedisView:
         flat = await self._run("sizes")
         return dict(zip(flat[::2], flat[1::2], strict=True))
 
-    async def _fields(self, fields: list[bytes]) -> Values:
-        return self._checked(await self._server.ask(self._base, self._reading(fields)))
+    def _reading(self) -> Command:
+        return Command(b"HMGET", self._state, *_STATUS)
+
+    async def _read(self, reading: Command) -> Values:
+        return self._checked(await self._server.ask(self._base, reading.packed()))
 
     async def _run(self, name: str, *arguments: bytes | int) -> Any:
         reply = await self._server.ask(self._base, script(name, self._base, *arguments))
         return self._checked(reply)[0]
-
-    def _reading(self, fields: list[bytes]) -> bytes:
-        return pack([b"HMGET", self._state, *_STATUS, *fields])
 
     def _checked(self, reply: Values) -> Values:
         """What follows the status, if that is as it should be."""
@@ -107,26 +103,26 @@ class RedisCopy(RedisView):
 
     async def wipe(self, now_ms: int) -> None:
         wipe = script("wipe", self._base, self._token, self._deployment, now_ms)
-        await self._write([], lambda _: [wipe])
+        await self._write(self._reading(), lambda _: [wipe])
         self.position, self.next_due, self._table = 0, NEVER, Table()
 
     async def store(self, changes: Changes, position: int, complete_at_ms: int | None) -> None:
-        entries, marks = set_marks_apart(changes)
-        rewrite = Rewrite(self._table, marks)
-        status: Changes = {b".position": b"%d" % position, b".restoring": b"1"}
-        if complete_at_ms is not None:
-            status |= {b".restoring": b"0", b".completeAt": b"%d" % complete_at_ms}
-        dues, indexes = write_dues(self._base + b":due:", entries)
-        commands = write_fields(self._state, entries) + dues
+        update = Update(self._state, self._base + b":due:", changes, self._table)
+        table, reading = update.marks.table, self._reading()
+        update.marks.ask(reading)
 
-        def with_marks(buckets: Values) -> list[bytes]:
-            fields, table = rewrite.apply(buckets) | status, rewrite.table
-            fields |= {b".buckets": b"%d" % table.buckets, b".marks": b"%d" % table.marks}
-            reindex = script("reindex", self._base, *indexes)
-            return [*commands, *write_fields(self._state, fields), reindex]
+        def commands(buckets: Values) -> list[bytes]:
+            update.set_marks(buckets)
+            update.set(b".buckets", b"%d" % table.buckets)
+            update.set(b".marks", b"%d" % table.marks)
+            update.set(b".position", b"%d" % position)
+            update.set(b".restoring", b"1" if complete_at_ms is None else b"0")
+            if complete_at_ms is not None:
+                update.set(b".completeAt", b"%d" % complete_at_ms)
+            return [*update.packed(), script("reindex", self._base, *update.indexes)]
 
-        self.next_due = await self._write(rewrite.fields, with_marks)
-        self.position, self._table = position, rewrite.table
+        self.next_due = await self._write(reading, commands)
+        self.position, self._table = position, table
 
     async def overdue(self, until: int) -> list[bytes]:
         indexes: list[bytes] = await self._run("overdue", until)
@@ -140,20 +136,21 @@ class RedisCopy(RedisView):
         keys: list[bytes] = []
         buckets, looked = self._table.buckets, 0
         for most in (_FEWEST_SWEPT, _MOST_SWEPT):
-            numbers = range(cursor + looked, cursor + (looked := min(most, buckets)))
-            found = await self._fields([bucket_field(number % buckets) for number in numbers])
-            keys += forgettable(found, before_ms)
+            reading = self._reading()
+            for number in range(looked, looked := min(most, buckets)):
+                reading.add_number((cursor + number) % buckets)
+            keys += forgettable(await self._read(reading), before_ms)
             if looked == buckets or len(keys) < looked * MARKS_PER_BUCKET * _WORTH_SWEEPING:
                 return Forgotten(keys, (cursor + looked) % buckets, plenty=False)
         return Forgotten(keys, (cursor + looked) % buckets, plenty=True)
 
-    async def _write(self, fields: list[bytes], commands: Callable[[Values], list[bytes]]) -> Any:
-        """Run commands made from these fields, unless the copy changes first. Returns the last reply."""
+    async def _write(self, reading: Command, commands: Callable[[Values], list[bytes]]) -> Any:
+        """Run commands made from what is read, unless the copy changes first. Returns the last reply."""
         async with self._server.link(self._base) as link:
-            _, found = await link.ask([pack([b"WATCH", self._state]), self._reading(fields)])
+            _, found = await link.ask([Command(b"WATCH", self._state).packed(), reading.packed()])
             *_, replies = await link.ask([_MULTI, *commands(self._checked(found)), _EXEC])
         if replies is None:
-            await self._fields([])
+            await self._read(self._reading())
             raise Unavailable(f"{self._name} changed in Redis while it was being written")
         if errors := [reply for reply in replies if isinstance(reply, Exception)]:
             raise Unavailable(f"Redis refused a write to {self._name}: {errors[0]}")

@@ -30,7 +30,7 @@ class AccumulatorRules:
     def __init__(self, topics: Topics) -> None:
         self._topics = topics
 
-    def take(self, step: Step, records: Sequence[Record]) -> Loads:
+    def take(self, step: Step, records: list[Record]) -> Loads:
         machine = Machine(step, self._topics)
         routed = [self._route(step, record) for record in records]
         needs = [_keys(item) for item in routed]

@@ -7,15 +7,14 @@ from msgspec import UNSET, msgpack
 from mypy_extensions import mypyc_attr
 
 from ...schemas.errors import Invalid, TooLarge
-from ...schemas.events import Event, EventType, Reason, Status, parse_event, salvage_ids
-from ...schemas.jsontext import ANY_VALUE, RAW_VALUE, parse
+from ...schemas.events import Event, EventType, Reason, Status, salvage_ids
+from ...schemas.jsontext import ANY_VALUE, RAW_VALUE
 from ...schemas.limits import MAX_EVENT_BYTES
+from ...schemas.parsing import parse, parse_event
 from ..nodes.bindings import Binding, Feed
 from ..nodes.catalog import Catalog, Subscription
 from ..records import Output, Record, passed_on
-from ..state import mark_key
-from .join import Trace
-from .stored import encode, slot_key
+from .join import Slot
 
 # Whether a record on a user's topic is new to a subscription.
 Unseen = Callable[[Subscription, Record], bool]
@@ -33,6 +32,9 @@ class Via(NamedTuple):
 class Arrival:
     """`node_id` is the merge node's. `name` and `index` are the branch's, and `count` its join's."""
 
+    # Given at its home.
+    slot: Slot
+
     def __init__(self, record: Record, event: Event, via: Via | None = None) -> None:
         self.record = record
         self.via = via
@@ -43,24 +45,19 @@ class Arrival:
         self.index = event.branch_index
         self.status = cast(Status, event.status)
         self.count = event.expected_branch_count
-        self.payload = b"" if event.payload is UNSET else bytes(event.payload)
-        self.key = slot_key(self.node_id, self.execution)
-        self._marker_key = b""
-
-    @property
-    def marker_key(self) -> bytes:
-        """Worked out on first use, as an event that is only forwarded needs none."""
-        if not self._marker_key:
-            self._marker_key = mark_key(self.key)
-        return self._marker_key
+        payload = event.payload
+        self.payload = b"" if payload is UNSET else bytes(payload)
 
 
 # An arrival on its way to its home, or held back. A stored format, which starts with its version.
-_Record = tuple[str, str, int, int, bytes | None, bytes | None, Trace, bool]
+_Record = tuple[
+    str, str, int, int, bytes | None, bytes | None, list[tuple[str, bytes | None]], bool
+]
 _Packed = tuple[
     Literal[1], _Record, str, str, str | None, str | None, int | None, str | None, int | None,
     int, int, Via | None,
 ]  # fmt: skip
+_pack: Final = msgpack.Encoder().encode
 _unpack: Final = msgpack.Decoder(_Packed).decode
 
 
@@ -70,7 +67,7 @@ def pack(arrived: Arrival) -> bytes:
     start = (r.value or b"").index(a.payload)
     end = start + len(a.payload)
     record = r.topic, r.origin, r.offset, r.at, r.key, r.value, r.headers, r.exact_time
-    return encode(
+    return _pack(
         (
             1,
             record,
@@ -100,7 +97,7 @@ def unpack(message: bytes) -> Arrival:
 
 
 def read_event(record: Record) -> Event:
-    if record.headers or (record.key and len(record.key) > MAX_EVENT_BYTES):
+    if record.headers or (record.key is not None and len(record.key) > MAX_EVENT_BYTES):
         _check_envelope(record)
     return parse_event(record.value or b"")
 

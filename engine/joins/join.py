@@ -8,11 +8,11 @@ from typing import Final, final
 from mypy_extensions import mypyc_attr
 
 from ...schemas.events import Status
+from ..records import Headers
+from ..state import mark_key
 
 # The index of the report that holds an `open` event's payload.
 CONTEXT: Final = -1
-
-Trace = list[tuple[str, bytes | None]]
 
 
 @final
@@ -68,7 +68,7 @@ class Join:
         self.skip_hits = 0
         self.failures = 0
         # The trace headers of the event that opened it, if any event has been traced.
-        self.trace: Trace | None = None
+        self.trace: Headers | None = None
 
 
 @final
@@ -85,8 +85,17 @@ class Queue:
 @final
 @mypyc_attr(acyclic=True)
 class Slot:
-    """What one node has of one execution."""
+    """What one node has of one execution, during one step."""
 
-    def __init__(self, join: Join | None = None, queue: Queue | None = None) -> None:
-        self.join = join
-        self.queue = queue
+    def __init__(self, node_id: str, execution: str, key: bytes) -> None:
+        self.node_id = node_id
+        self.execution = execution
+        self.key = key
+        self.marker_key = mark_key(key)
+        self.join: Join | None = None
+        self.queue: Queue | None = None
+        self.is_read = False
+        self.was_stored = False
+        # It came with pages, and so may have branches that are not loaded.
+        self.was_paged = False
+        self.has_changed = False

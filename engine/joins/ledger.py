@@ -4,7 +4,7 @@ from typing import Final, final
 
 from ..nodes.catalog import Catalog
 from ..nodes.plan import Plan
-from ..state import NEVER, UNINDEXED, due_at, mark_key, timed
+from ..state import NEVER, UNINDEXED, due_at
 from ..step import Loads, Step
 from .admission import identity
 from .join import CONTEXT, Join, Slot
@@ -14,9 +14,9 @@ from .stored import (
     decode_slot,
     encode_page,
     encode_slot,
-    names_in,
     page_key,
     page_keys,
+    slot_key,
 )
 
 # An event rewrites its join's slot, so a slot is kept below this, however large the join is.
@@ -28,73 +28,97 @@ class Ledger:
     def __init__(self, step: Step, catalog: Catalog) -> None:
         self._step = step
         self._catalog = catalog
-        self.slots: dict[bytes, Slot] = {}
-        # The node of each slot that has changed.
-        self.changed: dict[bytes, str] = {}
-        # Slots that came from the store with pages, and so may have branches that are not loaded.
-        self.paged: set[bytes] = set()
+        self._families = catalog.families
+        self._depths = catalog.depths
+        self._slots: dict[bytes, Slot] = {}
+        # The keys of all slots so far, and of their markers.
+        self.keys: list[bytes] = []
 
-    def slot(self, key: bytes) -> Slot:
-        slot = self.slots.get(key)
-        if slot is None:
-            slot = self.slots[key] = decode_slot(self._step.loaded[key])
-            if slot.join is not None and slot.join.pages:
-                self.paged.add(key)
+    def place(self, node_id: str, execution: str) -> Slot:
+        """A slot that is yet to be read. Those that chains link it to are noted with it."""
+        if self._families:
+            for name in self._families.get(node_id, []):
+                self._slot(name, execution)
+        return self._slot(node_id, execution)
+
+    def family_keys(self, slot: Slot) -> list[bytes]:
+        """The keys that must be loaded before this slot is touched."""
+        names = self._families.get(slot.node_id, [slot.node_id])
+        family = [self._slot(name, slot.execution) for name in names]
+        return [key for member in family for key in (member.key, member.marker_key)]
+
+    def read(self, slot: Slot) -> Slot:
+        if not slot.is_read:
+            slot.is_read = True
+            if (value := self._step.loaded[slot.key]) is not None:
+                slot.was_stored = True
+                slot.join, slot.queue = decode_slot(value)
+                slot.was_paged = slot.join is not None and slot.join.pages > 0
         return slot
 
-    def earlier_status(self, join: Join, marker_key: bytes, branch: int | str) -> str | None:
-        by_name = isinstance(branch, str)
+    def relative(self, slot: Slot, node_id: str) -> Slot:
+        """What another node in its chain has of the same execution."""
+        return self.read(self._slot(node_id, slot.execution))
+
+    def earlier_status(self, slot: Slot, join: Join, branch: int | str) -> str | None:
         for report in join.reports:
-            if (report.name if by_name else report.index) == branch:
+            if report.index == branch if isinstance(branch, int) else report.name == branch:
                 return report.status
         if not join.pages:
             return None
-        key = branch_key(marker_key, branch)
+        key = branch_key(slot.marker_key, branch)
         stored = self._step.changes.get(key, self._step.loaded.get(key))
         return stored.decode() if stored else None
 
-    def turn_page(self, plan: Plan, join: Join, marker_key: bytes) -> None:
+    def turn_page(self, slot: Slot, plan: Plan, join: Join) -> None:
         """Move the reports out of the slot."""
         changes = self._step.changes
-        changes[page_key(marker_key, join.pages)] = encode_page(join.reports)
+        changes[page_key(slot.marker_key, join.pages)] = encode_page(join.reports)
         for report in join.reports:
             if report.index != CONTEXT:
-                key = branch_key(marker_key, identity(plan, join, report))
+                key = branch_key(slot.marker_key, identity(plan, join, report))
                 changes[key] = report.status.encode()
         join.reports, join.unpaged_size = [], 0
         join.pages += 1
 
-    def read_pages(self, key: bytes, join: Join) -> Loads:
+    def read_pages(self, slot: Slot, join: Join) -> Loads:
         """Put all of the join's reports in `join.reports`."""
-        keys = page_keys(mark_key(key), join)
+        keys = page_keys(slot.marker_key, join)
         yield from self._step.need(keys)
         older = [r for page in keys for r in decode_page(self._step.get(page) or b"")]
         join.reports = older + join.reports
         self._step.size += join.size
 
-    def drop_pages(self, plan: Plan, join: Join, marker_key: bytes) -> None:
+    def drop_pages(self, slot: Slot, plan: Plan, join: Join) -> None:
         changes = self._step.changes
-        changes.update(dict.fromkeys(page_keys(marker_key, join)))
+        changes.update(dict.fromkeys(page_keys(slot.marker_key, join)))
         for report in join.reports:
             if report.index != CONTEXT:
-                changes[branch_key(marker_key, identity(plan, join, report))] = None
-
-    def due(self, node_id: str, join: Join) -> int:
-        if join.deadline is None:
-            return NEVER
-        # Held events have rank 0. Of equal deadlines, the upstream one comes first.
-        return due_at(join.deadline, 1 + self._catalog.depths.get(node_id, 0))
-
-    def plan_of(self, key: bytes, join: Join) -> Plan:
-        return self._catalog.plan(names_in(key)[0], join.version)
+                changes[branch_key(slot.marker_key, identity(plan, join, report))] = None
 
     def write_back(self) -> None:
-        changes, loaded = self._step.changes, self._step.loaded
-        for key, node_id in self.changed.items():
-            slot = self.slots[key]
-            if slot.join is not None:
-                changes[key] = timed(self.due(node_id, slot.join), encode_slot(slot))
-            elif slot.queue is not None:
-                changes[key] = timed(UNINDEXED, encode_slot(slot))
-            elif loaded[key] is not None:
-                changes[key] = None
+        changes = self._step.changes
+        for slot in self._slots.values():
+            if not slot.has_changed:
+                continue
+            if slot.join is not None or slot.queue is not None:
+                changes[slot.key] = encode_slot(self._due(slot), slot.join, slot.queue)
+            elif slot.was_stored:
+                changes[slot.key] = None
+
+    def _due(self, slot: Slot) -> int:
+        if slot.join is None:
+            return UNINDEXED
+        if slot.join.deadline is None:
+            return NEVER
+        # Held events have rank 0. Of equal deadlines, the upstream one comes first.
+        return due_at(slot.join.deadline, 1 + self._depths.get(slot.node_id, 0))
+
+    def _slot(self, node_id: str, execution: str) -> Slot:
+        key = slot_key(node_id, execution)
+        slot = self._slots.get(key)
+        if slot is None:
+            slot = self._slots[key] = Slot(node_id, execution, key)
+            self.keys.append(key)
+            self.keys.append(slot.marker_key)
+        return slot

@@ -14,32 +14,31 @@ from msgspec import Raw
 from ...schemas.events import Event, Status
 from ...schemas.jsontext import dumps
 from ...schemas.limits import MAX_RESULT_BYTES
-from ...schemas.results import Outcome, Result
+from ...schemas.results import Outcome
 from ..nodes.bindings import Feed
 from ..nodes.catalog import Catalog
 from ..nodes.plan import Plan
 from ..records import Output, Record, header, passed_on, trace_headers
 from ..state import due_at, remembered
-from ..step import JoinSpan, Loads, Step
+from ..step import JoinSpan, Loads, Step, Tally
 from . import admission
 from .admission import Refusal
 from .arrivals import Arrival, Via, pack
 from .join import Join, Queue, Slot
 from .ledger import PAGE_BYTES, Ledger
-from .results import OUTGROWN, as_event, build_result
+from .results import OUTGROWN, Ending, as_event, build_result
 from .stored import (
     branch_key,
     decode_marker,
     encode_marker,
     held_key,
-    names_in,
-    slot_key,
 )
 from .verdict import verdict
 
 # Each input of a node up to this size may become a label of a metric.
 MOST_INPUTS_COUNTED: Final = 100
 
+_NO_NODES: Final[list[str]] = []
 _CHAINED_STATUS: Final[dict[Outcome, Status]] = {"merged": "success", "skipped": "skipped"}
 _ORDERED: Final[dict[str | None, Outcome]] = {"cancel": "cancelled", "release": "merged"}
 
@@ -49,23 +48,22 @@ class Machine:
     def __init__(self, step: Step, catalog: Catalog) -> None:
         self._step = step
         self._catalog = catalog
+        self._current, self._moves, self._above = catalog.current, catalog.moves, catalog.above
         self.ledger = Ledger(step, catalog)
         # Everything up to this time has been seen, so an event of this time waits for nothing.
         self.settled_ms = -1
 
     def arrive(self, arrived: Arrival) -> Loads:
-        step, catalog = self._step, self._catalog
-        key, node_id = arrived.key, arrived.node_id
-        slot = self.ledger.slot(key)
-        if slot.join is not None and node_id in catalog.moves:
-            yield from self.move(key)
+        slot = self.ledger.read(arrived.slot)
+        if slot.join is not None and slot.node_id in self._moves:
+            yield from self.move(slot)
         if self._must_wait(arrived, slot):
             self._hold(arrived, slot)
             return
 
         if (join := slot.join) is not None:
-            plan = catalog.plan(node_id, join.version)
-            if arrived.via and not self._listens(plan, arrived.via):
+            plan = self._plan_of(slot, join)
+            if arrived.via is not None and not self._listens(plan, arrived.via):
                 return
         elif (opening := self._plan_to_open(arrived)) is not None:
             plan, at = opening, arrived.record.at
@@ -75,73 +73,78 @@ class Machine:
         else:
             return
 
-        if key in self.ledger.paged:
-            yield from step.need(self.branch_keys(arrived))
-        if refusal := self._admit(plan, join, arrived):
+        if slot.was_paged:
+            yield from self._step.need(self.branch_keys(arrived))
+        if (refusal := self._admit(plan, join, arrived)) is not None:
             self._refuse(arrived, refusal)
             return
-        slot.join = join
-        self.ledger.changed[key] = node_id
+        slot.join, slot.has_changed = join, True
         outcome = _ORDERED.get(arrived.type) or verdict(plan, join)
-        if outcome or join.size > MAX_RESULT_BYTES:
-            released = arrived.type == "release"
-            yield from self._end(plan, join, arrived, outcome or "failed", released=released)
+        if outcome is not None or join.size > MAX_RESULT_BYTES:
+            ending = Ending(outcome or "failed", join.latest_at, released=arrived.type == "release")
+            yield from self._end(slot, plan, join, ending, arrived.record)
             return
         if join.unpaged_size > PAGE_BYTES:
-            self.ledger.turn_page(plan, join, arrived.marker_key)
+            self.ledger.turn_page(slot, plan, join)
         self._note_deadline(join)
 
     def release_held(self, arrived: Arrival) -> Loads:
-        slot = self.ledger.slot(arrived.key)
+        slot = self.ledger.read(arrived.slot)
         assert slot.queue is not None, "a held event has no queue"
         slot.queue.since = arrived.record.at
         slot.queue.length -= 1
         if not slot.queue.length:
             slot.queue = None
-        self.ledger.changed[arrived.key] = arrived.node_id
+        slot.has_changed = True
         yield from self.arrive(arrived)
 
-    def time_out(self, key: bytes) -> Loads:
-        yield from self.move(key)
-        join = self.ledger.slot(key).join
+    def time_out(self, slot: Slot) -> Loads:
+        yield from self.move(slot)
+        join = slot.join
         if join is None or join.deadline is None or join.deadline > self.settled_ms:
             return
-        plan = self.ledger.plan_of(key, join)
-        yield from self._end(plan, join, _own_doing(key, join.deadline), "timed_out")
+        yield from self._end(
+            slot, self._plan_of(slot, join), join, Ending("timed_out", join.deadline)
+        )
 
-    def move(self, key: bytes) -> Loads:
+    def move(self, slot: Slot) -> Loads:
         """Follow a change that was made with applyToPending."""
-        join = self.ledger.slot(key).join
+        join = self.ledger.read(slot).join
         if join is None:
             return
-        plan = self._catalog.moved(self.ledger.plan_of(key, join))
+        plan = self._catalog.moved(self._plan_of(slot, join))
         if plan.version == join.version:
             return
         unpaged = join.reports
-        yield from self.ledger.read_pages(key, join)
+        yield from self.ledger.read_pages(slot, join)
         admission.move(join, plan)
         join.reports = unpaged
-        self.ledger.changed[key] = plan.id
+        slot.has_changed = True
         if outcome := verdict(plan, join):
-            yield from self._end(plan, join, _own_doing(key, join.latest_at), outcome)
+            yield from self._end(slot, plan, join, Ending(outcome, join.latest_at))
         else:
             self._note_deadline(join)
 
     def branch_keys(self, arrived: Arrival) -> list[bytes]:
         """Where an earlier report of this branch would be noted, if its join has pages."""
-        join = self.ledger.slot(arrived.key).join
-        if join is None or not join.pages or arrived.type != "branch":
+        slot, join = arrived.slot, arrived.slot.join
+        if join is None or not slot.was_paged or arrived.type != "branch":
             return []
-        plan = self._catalog.plan(arrived.node_id, join.version)
-        branch = admission.identify(plan, join, arrived)
-        return [] if isinstance(branch, Refusal) else [branch_key(arrived.marker_key, branch)]
+        branch = admission.identify(self._plan_of(slot, join), join, arrived)
+        return [branch_key(slot.marker_key, branch)] if isinstance(branch, int | str) else []
+
+    def _plan_of(self, slot: Slot, join: Join) -> Plan:
+        plan = self._current.get(slot.node_id)
+        if plan is not None and plan.version == join.version:
+            return plan
+        return self._catalog.plan(slot.node_id, join.version)
 
     def _note_deadline(self, join: Join) -> None:
         if join.deadline is not None and (due := due_at(join.deadline, 1)) < self._step.earliest:
             self._step.earliest = due
 
     def _must_wait(self, arrived: Arrival, slot: Slot) -> bool:
-        record, node_id = arrived.record, arrived.node_id
+        record = arrived.record
         if not record.exact_time:
             return False
         if slot.join is not None and _is_overdue(slot.join, record.at):
@@ -151,8 +154,8 @@ class Machine:
         if slot.queue is not None and slot.queue.since <= record.at:
             return True
         # A timeout upstream would reach this join first.
-        for name in self._catalog.above.get(node_id, ()):
-            above = self.ledger.slot(slot_key(name, arrived.execution))
+        for name in self._above.get(slot.node_id, _NO_NODES):
+            above = self.ledger.relative(slot, name)
             if above.join is not None and _is_overdue(above.join, record.at):
                 return True
             if above.queue is not None and above.queue.since <= record.at:
@@ -165,33 +168,33 @@ class Machine:
         queue.since = min(queue.since, record.at)
         queue.length += 1
         queue.serial += 1
-        self.ledger.changed[arrived.key] = node_id
+        slot.has_changed = True
         packed = pack(arrived)
-        key = held_key(node_id, record.offset, arrived.marker_key, queue.serial)
+        key = held_key(node_id, record.offset, slot.marker_key, queue.serial)
         step.schedule(key, due_at(record.at), packed)
         step.size += len(packed)
 
     def _listens(self, plan: Plan, via: Via) -> bool:
         """Whether a join on this version takes an event that a topic or a chain made."""
         if via.feed not in plan.feeds:
-            plan = self._catalog.current.get(plan.id, plan)
+            plan = self._current.get(plan.id, plan)
         return plan.feeds.get(via.feed) == via.definition
 
     def _plan_to_open(self, arrived: Arrival) -> Plan | None:
         """The version that this event opens a join on. If none, the event has been dealt with."""
         node_id, via = arrived.node_id, arrived.via
-        plan = self._catalog.current.get(node_id)
+        plan = self._current.get(node_id)
         if plan is None:
             if via is None:
                 self._refuse(arrived, Refusal("unknown_node", f"there is no node {node_id!r}"))
-        elif body := remembered(self._step.get(arrived.marker_key), arrived.record.at):
+        elif body := remembered(self._step.get(arrived.slot.marker_key), arrived.record.at):
             ended = decode_marker(body)
             if via is None or self._listens(self._catalog.plan(node_id, ended.version), via):
                 problem = f"the join had already ended: {ended.outcome}"
                 self._refuse(arrived, Refusal("late", problem), ended.outcome)
         elif via is not None and not self._listens(plan, via):
             pass
-        elif not plan.node.is_active:
+        elif not plan.is_active:
             self._refuse(arrived, Refusal("inactive_node", "the node is switched off"))
         elif arrived.type == "release":
             self._refuse(arrived, Refusal("not_waiting", "there is no waiting join to release"))
@@ -208,9 +211,7 @@ class Machine:
             branch = admission.identify(plan, join, arrived)
             if isinstance(branch, Refusal):
                 return branch
-            if join.reported and (
-                first := self.ledger.earlier_status(join, arrived.marker_key, branch)
-            ):
+            if join.reported and (first := self.ledger.earlier_status(arrived.slot, join, branch)):
                 return admission.repeat(first, arrived)
             if not plan.inputs and (refusal := admission.check_room(plan, join, arrived)):
                 return refusal
@@ -239,40 +240,31 @@ class Machine:
         )
 
     def _end(
-        self, plan: Plan, join: Join, cause: Arrival, outcome: Outcome, *, released: bool = False
+        self, slot: Slot, plan: Plan, join: Join, ending: Ending, cause: Record | None = None
     ) -> Loads:
-        step, execution = self._step, cause.execution
+        step, key = self._step, slot.execution.encode()
         if join.pages:
-            yield from self.ledger.read_pages(cause.key, join)
-            self.ledger.drop_pages(plan, join, cause.marker_key)
-        completed_at = cause.record.at if outcome == "timed_out" else join.latest_at
-        result, text = build_result(plan, execution, join, outcome, completed_at, released=released)
-        outcome = result.outcome
-        step.publish(
-            Output(plan.result_topics[outcome], execution.encode(), text, join.trace or ())
-        )
-        step.tally.waited_ms[plan.id, outcome].append(completed_at - join.opened_at)
-        if outcome == "timed_out" and 0 < len(plan.inputs) <= MOST_INPUTS_COUNTED:
-            for missing in result.missing_branches or ():
-                step.tally.counts["missing", plan.id, missing.webhook_id or ""] += 1
-        if join.trace is not None:
-            step.tally.spans.append(_span(result, join, completed_at))
-        self.ledger.slots[cause.key].join = None
-        self.ledger.changed[cause.key] = plan.id
-        step.changes[cause.marker_key] = encode_marker(
-            completed_at + plan.remember_ms, outcome, plan.version, step.now_ms
-        )
-        if result.error == OUTGROWN:
-            self._return_reports(plan, execution, join)
-        for name in self._catalog.below.get(plan.id, ()):
+            yield from self.ledger.read_pages(slot, join)
+            self.ledger.drop_pages(slot, plan, join)
+        text = build_result(plan, slot.execution, join, ending)
+        outcome, at = ending.outcome, ending.at
+        step.publish(Output(plan.result_topics[outcome], key, text, join.trace or ()))
+        _count(step.tally, slot, plan, join, ending)
+        slot.join, slot.has_changed = None, True
+        marker = encode_marker(at + plan.remember_ms, outcome, plan.version, step.now_ms)
+        step.changes[slot.marker_key] = marker
+        if ending.error == OUTGROWN:
+            self._return_reports(plan, slot.execution, join)
+        for name in self._catalog.below.get(plan.id, _NO_NODES):
             status = _CHAINED_STATUS.get(outcome, "failure")
-            event = Event(name, execution, "branch", plan.id, None, status, Raw(text))
-            was = cause.record
-            record = Record(
-                "", was.origin, was.offset, completed_at, execution.encode(), dumps(event)
-            )
-            record.exact_time, record.headers = was.exact_time, join.trace or ()
-            yield from self.arrive(Arrival(record, event, Via(Feed("branch", plan.id, None), b"")))
+            event = Event(name, slot.execution, "branch", plan.id, None, status, Raw(text))
+            record = Record("", f"node:{plan.id}", 0, at, key, dumps(event), join.trace or ())
+            if cause is not None:
+                record.origin, record.offset = cause.origin, cause.offset
+                record.exact_time = cause.exact_time
+            arrived = Arrival(record, event, Via(Feed("branch", plan.id, None), b""))
+            arrived.slot = self.ledger.relative(slot, name)
+            yield from self.arrive(arrived)
 
     def _return_reports(self, plan: Plan, execution: str, join: Join) -> None:
         for report in join.reports:
@@ -284,20 +276,16 @@ class Machine:
             )
 
 
-def _span(result: Result, join: Join, completed_at: int) -> JoinSpan:
-    names = result.merge_node_id, result.execution_id, result.outcome
-    branches = [(r.name or str(r.index), r.traceparent) for r in join.reports if r.traceparent]
-    return JoinSpan(
-        *names, join.opened_at, completed_at, header(join.trace or (), "traceparent"), branches
-    )
+def _count(tally: Tally, slot: Slot, plan: Plan, join: Join, ending: Ending) -> None:
+    tally.waited_ms[plan.id, ending.outcome].append(ending.at - join.opened_at)
+    if ending.outcome == "timed_out" and 0 < len(plan.inputs) <= MOST_INPUTS_COUNTED:
+        for missing in ending.missing or []:
+            tally.counts["missing", plan.id, missing.webhook_id or ""] += 1
+    if join.trace is not None:
+        names, parent = (plan.id, slot.execution, ending.outcome), header(join.trace, "traceparent")
+        branches = [(r.name or str(r.index), r.traceparent) for r in join.reports if r.traceparent]
+        tally.spans.append(JoinSpan(*names, join.opened_at, ending.at, parent, branches))
 
 
 def _is_overdue(join: Join, at_ms: int) -> bool:
     return join.deadline is not None and join.deadline < at_ms
-
-
-def _own_doing(key: bytes, at_ms: int) -> Arrival:
-    """Stands in as the cause where no event ends a join."""
-    node_id, execution = names_in(key)
-    record = Record("", f"node:{node_id}", 0, at_ms, None, None)
-    return Arrival(record, Event(node_id, execution, status="success"))

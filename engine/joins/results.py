@@ -1,17 +1,20 @@
 """A join's reports made into its result, or into a view of it while it waits."""
 
 from operator import attrgetter
-from typing import Final
+from typing import Final, final
 
-from msgspec import UNSET, Raw, UnsetType
+from librt.strings import BytesWriter
+from msgspec import UNSET, Raw
+from mypy_extensions import mypyc_attr
 
 from ...schemas.events import Event
-from ...schemas.jsontext import NULL, dumps
+from ...schemas.jsontext import dumps
 from ...schemas.limits import MAX_RESULT_BYTES
-from ...schemas.results import Branch, MissingBranch, Outcome, Result, Waiting, WaitingSummary
-from ...schemas.times import format_time
+from ...schemas.results import Branch, MissingBranch, Outcome, Waiting, WaitingSummary
+from ...schemas.times import format_second, format_time
 from ..nodes.expressions import ExpressionFailed, Outgrown
 from ..nodes.plan import Plan
+from ..varints import write_decimal
 from .bundles import build_bundles
 from .join import CONTEXT, Join, Report
 
@@ -22,33 +25,107 @@ BRANCH_BYTES: Final = len(dumps(Branch(0, "", "success", Raw(), format_time(0)))
 _INDEX: Final = attrgetter("index")
 
 
-def build_result(
-    plan: Plan, execution: str, join: Join, outcome: Outcome, completed_at: int, *, released: bool
-) -> tuple[Result, bytes]:
-    """The result and its JSON. All of the join's reports must be in `join.reports`."""
+@final
+@mypyc_attr(acyclic=True)
+class Ending:
+    """How and when a join ends. Building its result fills in the rest, and may make it a failure."""
+
+    def __init__(self, outcome: Outcome, at: int, *, released: bool = False) -> None:
+        self.outcome = outcome
+        self.at = at
+        self.released = released
+        self.missing: list[MissingBranch] | None = None
+        self.bundles: list[Raw] | None = None
+        self.error: str | None = None
+
+
+def build_result(plan: Plan, execution: str, join: Join, ending: Ending) -> bytes:
+    """A `Result` as JSON. All of the join's reports must be in `join.reports`."""
     context, reports = _sorted(join)
-    result = Result(
-        plan.id, execution, plan.node.mode, outcome, format_time(completed_at), _branches(reports)
-    )
-    result.timed_out, result.released, result.context = outcome == "timed_out", released, context
-    if released or outcome not in ("merged", "skipped"):
-        result.missing_branches = _missing(plan, join, reports)
+    if ending.released or ending.outcome not in ("merged", "skipped"):
+        ending.missing = _missing(plan, join, reports)
     try:
         if join.size > MAX_RESULT_BYTES:
             raise Outgrown
-        if plan.has_bundles and outcome in ("merged", "timed_out"):
-            _add_bundles(result, plan, join, reports)
-        text = dumps(result)
+        if plan.has_bundles and ending.outcome in ("merged", "timed_out"):
+            _add_bundles(ending, plan, join, reports)
+        text = _json(plan, execution, ending, reports, context)
         if len(text) > MAX_RESULT_BYTES:
             raise Outgrown
     except Outgrown:
-        for branch in result.branches:
-            branch.payload = NULL
-        result.outcome, result.timed_out, result.error = "failed", False, OUTGROWN
-        result.context, result.bundles = UNSET, None
-        result.missing_branches = _missing(plan, join, reports)
-        text = dumps(result)
-    return result, text
+        ending.outcome, ending.error, ending.bundles = "failed", OUTGROWN, None
+        ending.missing = _missing(plan, join, reports)
+        emptied = [Report(r.index, r.name, r.status, r.at, b"null", "", 0) for r in reports]
+        text = _json(plan, execution, ending, emptied, None)
+    return text
+
+
+def _json(
+    plan: Plan, execution: str, ending: Ending, reports: list[Report], context: bytes | None
+) -> bytes:
+    """What `dumps` would make of the `Result`, in a third of the time."""
+    out = BytesWriter()
+    out.write(b'{"mergeNodeId":')
+    _write_string(out, plan.id)
+    out.write(b',"executionId":')
+    _write_string(out, execution)
+    out.write(b',"mode":')
+    _write_string(out, plan.mode)
+    out.write(b',"outcome":')
+    _write_string(out, ending.outcome)
+    out.write(b',"completedAt":')
+    _write_time(out, ending.at)
+    out.write(b',"branches":[')
+    for place, report in enumerate(reports):
+        out.write(b',{"branchIndex":' if place else b'{"branchIndex":')
+        write_decimal(out, report.index)
+        out.write(b',"webhookId":')
+        _write_string(out, report.name)
+        out.write(b',"status":')
+        _write_string(out, report.status)
+        out.write(b',"payload":')
+        out.write(report.payload)
+        out.write(b',"receivedAt":')
+        _write_time(out, report.at)
+        out.write(b"}")
+    out.write(b"]")
+    if ending.outcome == "timed_out":
+        out.write(b',"timedOut":true')
+    if ending.released:
+        out.write(b',"released":true')
+    if context is not None:
+        out.write(b',"context":' + context)
+    if ending.missing is not None:
+        out.write(b',"missingBranches":' + dumps(ending.missing))
+    if ending.bundles is not None:
+        out.write(b',"bundles":' + dumps(ending.bundles))
+    if ending.error is not None:
+        out.write(b',"error":' + dumps(ending.error))
+    out.write(b"}")
+    return out.getvalue()
+
+
+def _write_string(out: BytesWriter, text: str | None) -> None:
+    if text is None or not _is_plain(encoded := text.encode()):
+        out.write(dumps(text))
+        return
+    out.append(ord('"'))
+    out.write(encoded)
+    out.append(ord('"'))
+
+
+def _is_plain(text: bytes) -> bool:
+    return all(byte >= ord(" ") and byte != ord('"') and byte != ord("\\") for byte in text)
+
+
+def _write_time(out: BytesWriter, time_ms: int) -> None:
+    out.append(ord('"'))
+    out.write(format_second(time_ms // 1000).encode())
+    out.append(ord("."))
+    write_decimal(out, time_ms // 100 % 10)
+    write_decimal(out, time_ms // 10 % 10)
+    write_decimal(out, time_ms % 10)
+    out.write(b'Z"')
 
 
 def as_event(plan: Plan, execution: str, join: Join, report: Report) -> bytes:
@@ -74,7 +151,7 @@ def waiting_view(plan: Plan, execution: str, join: Join) -> Waiting:
         summary.deadline,
         _branches(reports),
         _missing(plan, join, reports),
-        context,
+        UNSET if context is None else Raw(context),
     )
 
 
@@ -84,9 +161,12 @@ def waiting_summary(plan: Plan, execution: str, join: Join) -> WaitingSummary:
     return WaitingSummary(execution, format_time(join.opened_at), deadline, join.heard, count)
 
 
-def _sorted(join: Join) -> tuple[Raw | UnsetType, list[Report]]:
-    reports = sorted(join.reports, key=_INDEX)
-    return (Raw(reports[0].payload), reports[1:]) if join.has_context else (UNSET, reports)
+def _sorted(join: Join) -> tuple[bytes | None, list[Report]]:
+    """The context, and the branches' reports by index."""
+    reports = join.reports
+    if any(reports[place - 1].index > reports[place].index for place in range(1, len(reports))):
+        reports = sorted(reports, key=_INDEX)
+    return (reports[0].payload, reports[1:]) if join.has_context else (None, reports)
 
 
 def _branches(reports: list[Report]) -> list[Branch]:
@@ -102,12 +182,12 @@ def _missing(plan: Plan, join: Join, reports: list[Report]) -> list[MissingBranc
     return [MissingBranch(index, None) for index in range(count) if index not in reported]
 
 
-def _add_bundles(result: Result, plan: Plan, join: Join, reports: list[Report]) -> None:
+def _add_bundles(ending: Ending, plan: Plan, join: Join, reports: list[Report]) -> None:
     try:
         room = MAX_RESULT_BYTES - join.size
-        result.bundles = build_bundles(plan, reports, bool(join.positional), room)
+        ending.bundles = build_bundles(plan, reports, bool(join.positional), room)
     except ExpressionFailed as error:
-        result.error = str(error)
-        if result.outcome == "merged":
-            result.outcome = "failed"
-            result.missing_branches = _missing(plan, join, reports)
+        ending.error = str(error)
+        if ending.outcome == "merged":
+            ending.outcome = "failed"
+            ending.missing = _missing(plan, join, reports)

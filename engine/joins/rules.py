@@ -1,11 +1,12 @@
 """The join rules as the loop sees them: route a batch, ask for its state, and run the machine."""
 
 from collections.abc import Generator, Iterable, Sequence
+from typing import final
 
 from ...schemas.errors import Invalid
 from ..nodes.catalog import Catalog
 from ..records import Output, Record, home
-from ..state import DUE_BYTES, mark_key, time_of
+from ..state import DUE_BYTES, time_of
 from ..step import FULL_STEP_BYTES, DueEntry, Loads, Step
 from .arrivals import (
     Arrival,
@@ -16,13 +17,16 @@ from .arrivals import (
     read_event,
     unpack,
 )
+from .join import Slot
+from .ledger import Ledger
 from .machine import Machine
-from .stored import is_slot_key, names_in, slot_key, waiting_index
+from .stored import is_slot_key, names_in, waiting_index
 
 # What a record turns into: an event at home here, one for another shard, or a dead letter.
 Routed = Arrival | tuple[int, bytes] | Output
 
 
+@final
 class JoinRules:
     def __init__(
         self, catalog: Catalog, unseen: Unseen = lambda _subscription, _record: True
@@ -32,22 +36,26 @@ class JoinRules:
         self._events = catalog.topics.events
         self._inbox = catalog.topics.inbox("join")
 
-    def take(self, step: Step, records: Sequence[Record]) -> Loads:
+    def take(self, step: Step, records: list[Record]) -> Loads:
         machine = Machine(step, self._catalog)
-        routed, arrivals = self._route(step, records)
-        complete = yield from self._preload(step, machine, arrivals)
-        for record, items in zip(records, routed, strict=False):
+        ledger = machine.ledger
+        routed, ends = self._route(step, ledger, records)
+        complete = yield from self._preload(step, machine, routed)
+        start = 0
+        for end in ends:
             if step.taken and (
                 step.size > FULL_STEP_BYTES
-                or (step.in_order and record.at > time_of(step.earliest))
+                or (step.in_order and records[step.taken].at > time_of(step.earliest))
             ):
                 break
             if not complete:
-                keys = self._keys([item for item in items if isinstance(item, Arrival)])
+                arrivals = [item for item in routed[start:end] if isinstance(item, Arrival)]
+                keys = [key for arrived in arrivals for key in ledger.family_keys(arrived.slot)]
                 if step.taken and not step.has(keys):
                     break
                 yield from step.need(keys)
-            for item in items:
+            for place in range(start, end):
+                item = routed[place]
                 if isinstance(item, Arrival):
                     yield from machine.arrive(item)
                 elif isinstance(item, Output):
@@ -55,40 +63,45 @@ class JoinRules:
                 else:
                     step.forward(item[0], item[1])
             step.taken += 1
-        machine.ledger.write_back()
+            start = end
+        ledger.write_back()
 
     def expire(self, step: Step, due: Sequence[DueEntry]) -> Loads:
         machine = Machine(step, self._catalog)
+        ledger = machine.ledger
         # Held events of one millisecond go in order of offset, whichever nodes they are for.
         due = sorted(due, key=lambda entry: (entry[0], entry[1].partition(b"\0")[2]))
         yield [key for _, key in due]
-        due = due[: next((n for n, (_, key) in enumerate(due) if key not in step.loaded), None)]
-        held = {
-            key: unpack((step.loaded[key] or b"")[DUE_BYTES:])
-            for _, key in due
-            if not is_slot_key(key)
-        }
-        slots = [held[key].key if key in held else key for _, key in due]
-        yield from step.need(self._family_keys(slots))
+        loaded: list[tuple[int, bytes, Arrival | Slot]] = []
         for moment, key in due:
+            if key not in step.loaded:
+                break
+            if is_slot_key(key):
+                loaded.append((moment, key, ledger.place(*names_in(key))))
+            else:
+                held = unpack((step.loaded[key] or b"")[DUE_BYTES:])
+                loaded.append((moment, key, _at_home(ledger, held)))
+        yield from step.need(ledger.keys)
+        for moment, key, entry in loaded:
             if step.taken and (step.size > FULL_STEP_BYTES or moment >= step.earliest):
                 break
             machine.settled_ms = time_of(moment)
-            if key in held:
-                step.changes[key] = None
-                yield from machine.release_held(held[key])
+            if isinstance(entry, Slot):
+                yield from machine.time_out(entry)
             else:
-                yield from machine.time_out(key)
+                step.changes[key] = None
+                yield from machine.release_held(entry)
             step.taken += 1
-        machine.ledger.write_back()
+        ledger.write_back()
 
     def revisit(self, step: Step, keys: Sequence[bytes]) -> Loads:
         machine = Machine(step, self._catalog)
-        yield from step.need(self._family_keys(keys))
-        for key in keys:
+        slots = [machine.ledger.place(*names_in(key)) for key in keys]
+        yield from step.need(machine.ledger.keys)
+        for slot in slots:
             if step.size > FULL_STEP_BYTES:
                 break
-            yield from machine.move(key)
+            yield from machine.move(slot)
             step.taken += 1
         machine.ledger.write_back()
 
@@ -101,71 +114,52 @@ class JoinRules:
         return self._catalog.sources(index[1:].decode())
 
     def _route(
-        self, step: Step, records: Sequence[Record]
-    ) -> tuple[list[list[Routed]], list[Arrival]]:
-        catalog = self._catalog
-        routed: list[list[Routed]] = []
-        arrivals: list[Arrival] = []
-
+        self, step: Step, ledger: Ledger, records: list[Record]
+    ) -> tuple[list[Routed], list[int]]:
+        """All that the records turn into, and where each record's share of that ends."""
+        routed: list[Routed] = []
+        ends: list[int] = []
         copied_bytes = 0
         for record in records:
             if record.topic == self._events:
                 try:
-                    routed.append([_placed(step, Arrival(record, read_event(record)), arrivals)])
+                    routed.append(_placed(step, ledger, Arrival(record, read_event(record))))
                 except Invalid as problem:
-                    routed.append([invalid_event(catalog, record, problem)])
+                    routed.append(invalid_event(self._catalog, record, problem))
             elif record.topic == self._inbox:
-                arrivals.append(unpack(record.value or b""))
-                routed.append([arrivals[-1]])
+                routed.append(_at_home(ledger, unpack(record.value or b"")))
             else:
-                made = read_bound(catalog, record, self._unseen)
-                routed.append(
-                    [m if isinstance(m, Output) else _placed(step, m, arrivals) for m in made]
-                )
+                made = read_bound(self._catalog, record, self._unseen)
+                routed += [m if isinstance(m, Output) else _placed(step, ledger, m) for m in made]
                 # Many nodes may read one record, and each gets a copy.
                 copied_bytes += len(made) * len(record.value or b"")
-                if copied_bytes > FULL_STEP_BYTES:
-                    break
-        return routed, arrivals
+            ends.append(len(routed))
+            if copied_bytes > FULL_STEP_BYTES:
+                break
+        return routed, ends
 
     def _preload(
-        self, step: Step, machine: Machine, arrivals: list[Arrival]
+        self, step: Step, machine: Machine, routed: list[Routed]
     ) -> Generator[list[bytes], None, bool]:
         """Ask for all that the events need, in a round trip or two. True if the store gave it all."""
-        keys = self._keys(arrivals)
-        if keys:
-            yield keys
-        if len(step.loaded) < len(keys):
+        ledger = machine.ledger
+        if ledger.keys:
+            yield ledger.keys
+        if len(step.loaded) < len(ledger.keys):
             return False
-        for arrived in arrivals:
-            machine.ledger.slot(arrived.key)
-        if paged := machine.ledger.paged:
-            yield from step.need(
-                key for a in arrivals if a.key in paged for key in machine.branch_keys(a)
-            )
+        branch_keys: list[bytes] = []
+        for item in routed:
+            if isinstance(item, Arrival) and ledger.read(item.slot).was_paged:
+                branch_keys += machine.branch_keys(item)
+        yield from step.need(branch_keys)
         return True
 
-    def _keys(self, arrivals: list[Arrival]) -> list[bytes]:
-        keys: dict[bytes, None] = {}
-        families = self._catalog.families
-        for arrived in arrivals:
-            keys[arrived.key] = keys[arrived.marker_key] = None
-            if arrived.node_id in families:
-                keys.update(dict.fromkeys(self._family_keys([arrived.key])))
-        return list(keys)
 
-    def _family_keys(self, slots: Iterable[bytes]) -> Iterable[bytes]:
-        """These slots, those of the same executions that chains link them to, and the markers."""
-        for key in slots:
-            node_id, execution = names_in(key)
-            for name in self._catalog.families.get(node_id, (node_id,)):
-                yield (related := slot_key(name, execution))
-                yield mark_key(related)
-
-
-def _placed(step: Step, arrived: Arrival, at_home: list[Arrival]) -> Routed:
+def _placed(step: Step, ledger: Ledger, arrived: Arrival) -> Routed:
     shard = home(arrived.execution.encode(), step.shards)
-    if shard != step.shard:
-        return shard, pack(arrived)
-    at_home.append(arrived)
+    return _at_home(ledger, arrived) if shard == step.shard else (shard, pack(arrived))
+
+
+def _at_home(ledger: Ledger, arrived: Arrival) -> Arrival:
+    arrived.slot = ledger.place(arrived.node_id, arrived.execution)
     return arrived

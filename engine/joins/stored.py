@@ -8,26 +8,25 @@
 | `H` node NUL offset digest serial  | an event that is held back; due: its own time             |
 | `m` digest                         | the `Marker` of an ended join                             |
 
-Slots and pages are MessagePack arrays, which start with their version.
+Slots and pages are rows of varints, which start with their version.
 """
 
 import struct
-from typing import Final, Literal, NamedTuple, get_args
+from typing import Final, NamedTuple, get_args
 
-from msgspec import msgpack
+from librt.strings import BytesWriter, write_i64_be
 
+from ...schemas.errors import Misconfigured
 from ...schemas.events import Status
 from ...schemas.results import Outcome
 from ..state import DUE_BYTES, mark
-from .join import Join, Queue, Report, Slot, Trace
+from ..varints import Reader, write_bytes, write_headers, write_number, write_text
+from .join import Join, Queue, Report
 
-_Report = tuple[int, str | None, Status, int, bytes, str, int, bytes | None]
-_Join = tuple[
-    int, int, int, int, int | None, list[_Report], int | None, bool | None, int, int,
-    bool, int, int, int, int, int, int, int, int, Trace | None,
-]  # fmt: skip
-_Slot = tuple[Literal[1], _Join | None, tuple[int, int, int] | None]
-_Page = tuple[Literal[1], list[_Report]]
+_FORMAT: Final = 1
+_NONE: Final = -1
+_STATUSES: Final[list[Status]] = ["success", "skipped", "failure"]
+_STATUS_CODES: Final = {status: code for code, status in enumerate(_STATUSES)}
 
 
 class Marker(NamedTuple):
@@ -38,65 +37,134 @@ class Marker(NamedTuple):
     published_s: int
 
 
-encode: Final = msgpack.Encoder().encode
-_decode_page: Final = msgpack.Decoder(_Page).decode
-_decode_slot: Final = msgpack.Decoder(_Slot).decode
-
 _MARKER: Final = struct.Struct(">BII")
 _MARKER_FORMAT: Final = 0x10
 _OUTCOMES: Final[tuple[Outcome, ...]] = get_args(Outcome)
 _MARKER_CODES: Final = {outcome: _MARKER_FORMAT + code for code, outcome in enumerate(_OUTCOMES)}
 
 
-def encode_slot(slot: Slot) -> bytes:
-    join, queue = slot.join, slot.queue
-    queue_row = None if queue is None else (queue.since, queue.length, queue.serial)
-    return encode((1, None if join is None else _join_row(join), queue_row))
+def encode_slot(due: int, join: Join | None, queue: Queue | None) -> bytes:
+    out = BytesWriter()
+    write_i64_be(out, due)
+    write_number(out, _FORMAT)
+    write_number(out, int(join is not None))
+    if join is not None:
+        _write_join(out, join)
+    if queue is not None:
+        for number in (queue.since, queue.length, queue.serial):
+            write_number(out, number)
+    return out.getvalue()
 
 
-def decode_slot(value: bytes | None) -> Slot:
-    if value is None:
-        return Slot()
-    _, join, queue = _decode_slot(value[DUE_BYTES:])
-    return Slot(None if join is None else _join(join), None if queue is None else Queue(*queue))
+def decode_slot(value: bytes) -> tuple[Join | None, Queue | None]:
+    reader = _reader(value, DUE_BYTES)
+    join = _read_join(reader) if reader.read_number() else None
+    if reader.at == len(value):
+        return join, None
+    return join, Queue(reader.read_number(), reader.read_number(), reader.read_number())
+
+
+def decode_join(value: bytes | None) -> Join | None:
+    """The join that waits in a slot, if any."""
+    return None if value is None else decode_slot(value)[0]
 
 
 def encode_page(reports: list[Report]) -> bytes:
-    return encode((1, [_report_row(report) for report in reports]))
+    out = BytesWriter()
+    write_number(out, _FORMAT)
+    _write_reports(out, reports, 0)
+    return out.getvalue()
 
 
 def decode_page(value: bytes) -> list[Report]:
-    return [_report(row) for row in _decode_page(value)[1]]
+    return _read_reports(_reader(value, 0), 0)
 
 
-def _join_row(j: Join) -> _Join:
-    reports = [_report_row(report) for report in j.reports]
-    return (
-        j.version, j.opened_at, j.latest_at, j.restarted_at, j.deadline, reports, j.announced,
-        j.positional, j.highest_index, j.reported, j.has_context, j.pages, j.size, j.unpaged_size,
-        j.heard, j.hits, j.skips, j.skip_hits, j.failures, j.trace,
-    )  # fmt: skip
+def _reader(value: bytes, start: int) -> Reader:
+    reader = Reader(value, start)
+    if reader.read_number() != _FORMAT:
+        raise Misconfigured("a join is stored in a format that this release does not read")
+    return reader
 
 
-def _join(row: _Join) -> Join:
-    j = Join(0, 0, None, [])
-    (
-        j.version, j.opened_at, j.latest_at, j.restarted_at, j.deadline, reports, j.announced,
-        j.positional, j.highest_index, j.reported, j.has_context, j.pages, j.size, j.unpaged_size,
-        j.heard, j.hits, j.skips, j.skip_hits, j.failures, j.trace,
-    ) = row  # fmt: skip
+def _write_join(out: BytesWriter, join: Join) -> None:
+    """Its times count from when it opened, which makes them short."""
+    opened_at = join.opened_at
+    write_number(out, join.version)
+    write_number(out, opened_at)
+    write_number(out, _NONE if join.deadline is None else join.deadline - opened_at)
+    _write_reports(out, join.reports, opened_at)
+    write_number(out, join.latest_at - opened_at)
+    write_number(out, join.restarted_at - opened_at)
+    write_number(out, _NONE if join.announced is None else join.announced)
+    write_number(out, _NONE if join.positional is None else int(join.positional))
+    write_number(out, join.highest_index)
+    write_number(out, join.reported)
+    write_number(out, int(join.has_context))
+    write_number(out, join.pages)
+    write_number(out, join.size)
+    write_number(out, join.unpaged_size)
+    write_number(out, join.heard)
+    write_number(out, join.hits)
+    write_number(out, join.skips)
+    write_number(out, join.skip_hits)
+    write_number(out, join.failures)
+    write_number(out, int(join.trace is not None))
+    if join.trace is not None:
+        write_headers(out, join.trace)
+
+
+def _read_join(reader: Reader) -> Join:
+    version, opened_at, timeout = reader.read_number(), reader.read_number(), reader.read_number()
+    deadline: int | None = None if timeout == _NONE else int(opened_at + timeout)
+    join = Join(version, opened_at, deadline, _read_reports(reader, opened_at))
+    join.latest_at = opened_at + reader.read_number()
+    join.restarted_at = opened_at + reader.read_number()
+    announced, positional = reader.read_number(), reader.read_number()
+    join.announced = None if announced == _NONE else int(announced)
+    join.positional = None if positional == _NONE else positional == 1
+    join.highest_index = reader.read_number()
+    join.reported = reader.read_number()
+    join.has_context = reader.read_number() == 1
+    join.pages = reader.read_number()
+    join.size = reader.read_number()
+    join.unpaged_size = reader.read_number()
+    join.heard = reader.read_number()
+    join.hits = reader.read_number()
+    join.skips = reader.read_number()
+    join.skip_hits = reader.read_number()
+    join.failures = reader.read_number()
+    join.trace = reader.read_headers() if reader.read_number() else None
+    return join
+
+
+def _write_reports(out: BytesWriter, reports: list[Report], since: int) -> None:
+    write_number(out, len(reports))
     for report in reports:
-        j.reports.append(_report(report))
-    return j
+        write_number(out, report.index)
+        write_text(out, report.name)
+        write_number(out, _STATUS_CODES[report.status])
+        write_number(out, report.at - since)
+        write_bytes(out, report.payload)
+        write_text(out, report.origin)
+        write_number(out, report.offset)
+        write_bytes(out, report.traceparent)
 
 
-def _report_row(r: Report) -> _Report:
-    return r.index, r.name, r.status, r.at, r.payload, r.origin, r.offset, r.traceparent
-
-
-def _report(row: _Report) -> Report:
-    index, name, status, at, payload, origin, offset, traceparent = row
-    return Report(index, name, status, at, payload, origin, offset, traceparent)
+def _read_reports(reader: Reader, since: int) -> list[Report]:
+    return [
+        Report(
+            reader.read_number(),
+            reader.read_text(),
+            _STATUSES[reader.read_number()],
+            since + reader.read_number(),
+            reader.read_bytes() or b"",
+            reader.read_text() or "",
+            reader.read_number(),
+            reader.read_bytes(),
+        )
+        for _ in range(reader.read_number())
+    ]
 
 
 def encode_marker(forget_after_ms: int, outcome: Outcome, version: int, now_ms: int) -> bytes:
@@ -115,8 +183,13 @@ def waiting_index(node_id: str) -> bytes:
 
 def slot_key(node_id: str, execution: str) -> bytes:
     # No node has a NUL in its id, but an event may name one that does, and must reach no other's slot.
-    node_id = node_id.replace("\0", "\1")
-    return f"J{node_id}\0{execution}".encode()
+    out = BytesWriter()
+    out.write(b"J")
+    for byte in node_id.encode():
+        out.append(byte or 1)
+    out.append(0)
+    out.write(execution.encode())
+    return out.getvalue()
 
 
 def is_slot_key(key: bytes) -> bool:

@@ -31,7 +31,7 @@ def verdict(plan: Plan, join: Join) -> Outcome | None:
 
     if need is not None and hits - join.skip_hits >= need:
         return "merged"
-    if 0 < join.heard == join.skips and plan.node.mode != "conditions":
+    if 0 < join.heard == join.skips and plan.mode != "conditions":
         return "skipped" if all_heard else None
     if all_heard:
         return "merged" if need is not None and hits >= need else "failed"

@@ -65,6 +65,8 @@ class Plan:
     def __init__(self, node: Node, topics: Topics) -> None:
         self.node = node
         self.id = node.id
+        self.mode = node.mode
+        self.is_active = node.is_active
         self.version = node.version or 0
         self.inputs = [given.node_id for given in node.input_nodes]
         self.positions = {name: index for index, name in enumerate(self.inputs)}
