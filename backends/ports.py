@@ -3,7 +3,6 @@
 import asyncio
 
 # So many records, and all that the rules make of them, fit in a processor's own cache.
-import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -12,7 +11,7 @@ from ..engine.state import Changes
 from ..engine.step import DueEntry
 from ..schemas.errors import Unavailable
 
-SLICE_RECORDS = int(os.environ.get("XS", 256))
+SLICE_RECORDS = 256
 
 
 class Fenced(Unavailable):

@@ -110,7 +110,7 @@ def start(deployment, peer, run):
     else:
         program = [
             *peer_java(),
-            *(["-Xmx2g", "-XX:+UseParallelGC"] if peer == "tuned" else ["-Xmx1g"]),
+            *(["-Xms2g", "-Xmx2g", "-XX:+UseParallelGC"] if peer == "tuned" else ["-Xmx1g"]),
             "Streams",
             peer,
         ]

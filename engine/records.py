@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Final, final
 
-from murmurhash2 import murmurhash2
-from mypy_extensions import mypyc_attr
+from librt.strings import read_u32_le
+from mypy_extensions import i64, mypyc_attr
 
 from ..schemas.events import Reason, salvage_ids
 from ..schemas.limits import MAX_EVENT_BYTES, MAX_RECORD_BYTES
@@ -13,6 +13,8 @@ from ..schemas.topics import Topics
 Headers = Sequence[tuple[str, bytes | None]]
 
 _JAVA_SEED: Final = 0x9747B28C
+_MIX: Final = 0x5BD1E995
+_LOW_32: Final = 0xFFFFFFFF
 _ROOM_FOR_OWN_HEADERS: Final = 64 * 1024
 
 
@@ -73,8 +75,24 @@ class Output:
 
 def home(key: bytes, partitions: int) -> int:
     """Where Java's default partitioner puts this key."""
-    hashed: int = murmurhash2(key, _JAVA_SEED)
-    return (hashed & 0x7FFFFFFF) % partitions
+    return int(_murmur2(key) & 0x7FFFFFFF) % partitions
+
+
+def _murmur2(data: bytes) -> i64:
+    """Compiled, this takes less time than a call into a library would."""
+    length: i64 = len(data)
+    whole = length - length % 4
+    hashed = _JAVA_SEED ^ length
+    for start in range(0, whole, 4):
+        word: i64 = int(read_u32_le(data, start))
+        word = word * _MIX & _LOW_32
+        hashed = (hashed * _MIX ^ (word ^ word >> 24) * _MIX) & _LOW_32
+    if whole < length:
+        for place in range(whole, length):
+            hashed ^= data[place] << 8 * (place - whole)
+        hashed = hashed * _MIX & _LOW_32
+    hashed = (hashed ^ hashed >> 13) * _MIX & _LOW_32
+    return hashed ^ hashed >> 15
 
 
 def header(headers: Headers, name: str) -> bytes | None:

@@ -53,7 +53,10 @@ def is_timed(key: bytes) -> bool:
 
 
 def index_of(key: bytes) -> bytes:
-    return key[: key.index(0)]
+    end = 1
+    while key[end]:
+        end += 1
+    return key[:end]
 
 
 def timed(due: int, body: bytes) -> bytes:

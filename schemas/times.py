@@ -1,7 +1,6 @@
 """Times are milliseconds since 1970 inside fanin, and RFC 3339 outside."""
 
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
 
 import msgspec
 
@@ -12,15 +11,8 @@ _LAST_YEAR = 9000  # leaves room for any deadline before `datetime` ends
 _MILLISECOND = timedelta(milliseconds=1)
 
 
-@lru_cache(maxsize=4096)
 def format_time(time_ms: int) -> str:
-    return f"{format_second(time_ms // 1000)}.{time_ms % 1000:03}Z"
-
-
-@lru_cache(maxsize=4096)
-def format_second(second: int) -> str:
-    """A time without its fraction and its Z."""
-    return (_EPOCH + timedelta(seconds=second)).isoformat()[:19]
+    return (_EPOCH + time_ms * _MILLISECOND).isoformat(timespec="milliseconds")[:23] + "Z"
 
 
 def parse_time(text: object, field: str) -> int:

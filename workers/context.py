@@ -42,9 +42,6 @@ class Context:
     view: Callable[[int], StateView]
     metrics: Metrics
     pace: Pace = field(default_factory=Pace)
-    turns: asyncio.Semaphore = field(
-        default_factory=lambda: asyncio.Semaphore(int(__import__("os").environ.get("XC", 12)))
-    )
     # Set while no rebalance is under way.
     dealt: asyncio.Event = field(default_factory=asyncio.Event)
     # The partition count of each source. Replaced, never changed in place.

@@ -30,7 +30,7 @@ from .transaction import Transaction
 
 log = logging.getLogger(__name__)
 
-LARGEST_BATCH = 10000
+LARGEST_BATCH = 8000
 # Far below the time after which the broker aborts a transaction.
 SLOW_COMMIT_S = 2.0
 # An idle shard looks at Redis this often, to notice that it was emptied or taken.
@@ -125,11 +125,10 @@ class Shard:
 
     async def _take(self, rules: Rules) -> None:
         intake, transaction, room = self.intake, self._begin(), self._tenure.batch
-        async with self._context.turns:
-            while room and transaction.size <= FULL_STEP_BYTES and intake.unpack():
-                taken = await self._take_slice(transaction, rules, intake.backlog[:room])
-                del intake.backlog[:taken]
-                room -= taken
+        while room and transaction.size <= FULL_STEP_BYTES and intake.unpack():
+            taken = await self._take_slice(transaction, rules, intake.backlog[:room])
+            del intake.backlog[:taken]
+            room -= taken
         await self._commit(transaction)
 
     async def _take_slice(

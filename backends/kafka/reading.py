@@ -14,6 +14,7 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from ...schemas.errors import Unavailable
+from ...schemas.limits import MIB
 from ..ports import SLICE_RECORDS, Fetched, Partition
 from .cluster import Address, Channel, Cluster, by_partition, by_topic
 from .unpacking import Committed
@@ -21,7 +22,7 @@ from .unpacking import Committed
 log = logging.getLogger(__name__)
 
 EARLIEST, LATEST = -2, -1
-FETCH_BYTES = int(__import__("os").environ.get("XF", 1024)) * 1024
+FETCH_BYTES = 2 * MIB
 LONG_POLL_MS = 2000
 RETRY_S = 0.25
 

@@ -1,14 +1,15 @@
 """The connection to Redis: one server, a cluster, or the primary that Sentinel names."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster, Sentinel
+from redis.asyncio import Redis, RedisCluster, Sentinel
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
@@ -28,10 +29,6 @@ _FAILURES = (RedisError, RedisClusterException, OSError)
 def _options() -> dict[str, Any]:
     # With retries, a write whose reply was lost would run twice. `_translated` has the timeout.
     return {"retry": Retry(NoBackoff(), 0), "socket_timeout": None, "protocol": 2}
-
-
-def _pool_options() -> dict[str, Any]:
-    return _options() | {"max_connections": MAX_CONNECTIONS}
 
 
 @cache
@@ -69,15 +66,17 @@ class RedisServer:
             raise Misconfigured("set FANIN_REDIS or --redis, such as redis://localhost:6379")
         self._url = url
         self._sentinel: Any = None
-        # In a cluster, the keys whose server has been found, and has not failed since.
-        self._placed: set[bytes] = set()
+        # In a cluster, each key's server, until that fails.
+        self._nodes: dict[bytes, Any] = {}
+        self._idle: dict[str | None, list[Any]] = defaultdict(list)
+        self._in_use = asyncio.Semaphore(MAX_CONNECTIONS)
         try:
             parts = urlsplit(url)
             self.address = parts.netloc.rpartition("@")[2] or parts.path
             self._client: Any = (
                 self._through_sentinel()
                 if parts.scheme.endswith("+sentinel")
-                else Redis.from_pool(BlockingConnectionPool.from_url(url, **_pool_options()))
+                else Redis.from_url(url, **_options())
             )
         except ValueError:
             # The library's message may quote the password.
@@ -102,13 +101,15 @@ class RedisServer:
             [(host.hostname or "", host.port or _SENTINEL_PORT) for host in hosts],
             sentinel_kwargs=watchers | _options() | _SENTINEL_TIMEOUTS,
         )
-        return self._sentinel.master_for(unquote(name), **primary, **_pool_options())
+        return self._sentinel.master_for(unquote(name), **primary, **_options())
 
     async def connect(self) -> None:
         async with self._translated():
             if isinstance(self._client, Redis) and (await self._client.info())["cluster_enabled"]:
                 await self._client.aclose()
-                self._client = RedisCluster.from_url(self._url, **_options())
+                self._client = RedisCluster.from_url(
+                    self._url, max_connections=2 * MAX_CONNECTIONS, **_options()
+                )
             await self._client.ping()
 
     async def memory(self) -> list[dict[str, Any]]:
@@ -134,35 +135,43 @@ class RedisServer:
     @asynccontextmanager
     async def link(self, key: bytes) -> AsyncIterator[Link]:
         """A connection to the server that has this key."""
-        async with self._translated():
-            connection, release = await self._borrow(key)
-            try:
-                yield Link(connection)
-            except BaseException:
-                self._placed.discard(key)
-                # It may be watching a key, or have replies on their way.
-                await connection.disconnect(nowait=True)
-                raise
-            finally:
-                await release(connection)
+        try:
+            async with asyncio.timeout(TIMEOUT_S), self._in_use:
+                idle, connection = await self._borrow(key)
+                try:
+                    yield Link(connection)
+                except BaseException:
+                    self._nodes.pop(key, None)
+                    # It may be watching a key, or have replies on their way.
+                    await connection.disconnect(nowait=True)
+                    raise
+                finally:
+                    idle.append(connection)
+        except _FAILURES as error:
+            raise await self._failure(error) from None
 
-    async def _borrow(self, key: bytes) -> tuple[Any, Callable[[Any], Awaitable[None]]]:
-        client = self._client
-        if isinstance(client, Redis):
-            pool: Any = client.connection_pool
-            return await pool.get_connection(), pool.release
-        if key not in self._placed:
+    async def _borrow(self, key: bytes) -> tuple[list[Any], Any]:
+        """redis-py's pools take longer over a loan than Redis does over a small step."""
+        client, node = self._client, self._nodes.get(key)
+        if node is None and isinstance(client, RedisCluster):
             # An ordinary command makes the client follow a slot that has moved or failed over.
             await client.exists(key)
-            self._placed.add(key)
-        node = client.get_node_from_key(key)
-
-        async def release(connection: Any) -> None:
-            node.release(connection)
-
-        return node.acquire_connection(), release
+            node = self._nodes[key] = client.get_node_from_key(key.decode())
+        idle = self._idle[node and node.name]
+        if not idle:
+            return (
+                idle,
+                node.acquire_connection() if node else client.connection_pool.make_connection(),
+            )
+        connection = idle.pop()
+        # If the server has closed it meanwhile, this disconnects it, and a send connects anew.
+        with suppress(*_FAILURES):
+            if connection.is_connected and await connection.can_read():
+                await connection.disconnect(nowait=True)
+        return idle, connection
 
     async def close(self) -> None:
+        await self._disconnect_idle()
         await self._client.aclose()
         for watcher in self._sentinel.sentinels if self._sentinel else ():
             await watcher.aclose()
@@ -181,4 +190,10 @@ class RedisServer:
         if self._sentinel:
             # A primary that was demoted keeps its connections open; new ones ask Sentinel again.
             await self._client.connection_pool.disconnect(inuse_connections=False)
+            await self._disconnect_idle()
         return Unavailable(f"Redis at {self.address}: {str(error) or 'no answer in time'}")
+
+    async def _disconnect_idle(self) -> None:
+        for idle in list(self._idle.values()):
+            while idle:
+                await idle.pop().disconnect(nowait=True)

@@ -37,7 +37,11 @@ public class Streams {
         if (variant.equals("tuned")) {
             settings.put("producer.batch.size", 500_000);
             settings.put("consumer.max.poll.records", 5000);
+            settings.put("consumer.max.partition.fetch.bytes", 4_000_000);
+            settings.put("consumer.receive.buffer.bytes", -1);
+            settings.put("producer.send.buffer.bytes", -1);
             settings.put("statestore.cache.max.bytes", 0);
+            settings.put("commit.interval.ms", 500);
         }
 
         var builder = new StreamsBuilder();
@@ -51,8 +55,9 @@ public class Streams {
                     JoinWindows.ofTimeDifferenceWithNoGrace(TIMEOUT))
                 .to(args[3]);
         } else {
+            // A hash map that never fills: the plain store in memory is a tree, and no faster than RocksDB.
             var store = variant.equals("tuned")
-                ? Stores.inMemoryKeyValueStore("joins") : Stores.persistentKeyValueStore("joins");
+                ? Stores.lruMap("joins", 10_000_000) : Stores.persistentKeyValueStore("joins");
             builder.addStateStore(Stores.keyValueStoreBuilder(store, Serdes.String(), Serdes.ByteArray()));
             events.process(Join::new, "joins").to(args[3]);
         }

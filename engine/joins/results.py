@@ -11,7 +11,7 @@ from ...schemas.events import Event
 from ...schemas.jsontext import dumps
 from ...schemas.limits import MAX_RESULT_BYTES
 from ...schemas.results import Branch, MissingBranch, Outcome, Waiting, WaitingSummary
-from ...schemas.times import format_second, format_time
+from ...schemas.times import format_time
 from ..nodes.expressions import ExpressionFailed, Outgrown
 from ..nodes.plan import Plan
 from ..varints import write_decimal
@@ -22,6 +22,9 @@ OUTGROWN: Final = f"the result would be larger than {MAX_RESULT_BYTES:,} bytes"
 # The least that a branch adds to a result, besides its name and payload.
 BRANCH_BYTES: Final = len(dumps(Branch(0, "", "success", Raw(), format_time(0))))
 
+# How the times of recent seconds start. `lru_cache` would take as long as all the rest of a time.
+_SECONDS: Final[dict[int, bytes]] = {}
+_MOST_SECONDS: Final = 4096
 _INDEX: Final = attrgetter("index")
 
 
@@ -119,9 +122,13 @@ def _is_plain(text: bytes) -> bool:
 
 
 def _write_time(out: BytesWriter, time_ms: int) -> None:
-    out.append(ord('"'))
-    out.write(format_second(time_ms // 1000).encode())
-    out.append(ord("."))
+    second = time_ms // 1000
+    start = _SECONDS.get(second)
+    if start is None:
+        if len(_SECONDS) == _MOST_SECONDS:
+            _SECONDS.clear()
+        start = _SECONDS[second] = b'"' + format_time(time_ms).encode()[:-4]
+    out.write(start)
     write_decimal(out, time_ms // 100 % 10)
     write_decimal(out, time_ms // 10 % 10)
     write_decimal(out, time_ms % 10)
