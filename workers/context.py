@@ -13,7 +13,7 @@ from ..schemas.topics import Topics, WorkerKind
 from .metrics import Metrics
 
 # A transaction costs as much as a hundred events, so batches are left to grow between commits.
-COMMITS_PER_S = 400
+COMMITS_PER_S = 240
 COMMIT_BURST_S = 0.1
 
 
