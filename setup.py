@@ -42,16 +42,22 @@ class Compile(build_ext):
         # In an editable install, a compiled module would hide every edit to its source.
         if self.editable_mode:
             return
-        with tempfile.TemporaryDirectory() as folder:
-            self.distribution.ext_modules = translate(Path(folder))
-            build = build_ext(self.distribution, build_temp=folder)
-            build.ensure_finalized()
-            try:
+        self.remove_libraries()
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                self.distribution.ext_modules = translate(Path(folder))
+                build = build_ext(self.distribution, build_temp=folder)
+                build.ensure_finalized()
                 build.run()
-            except (CCompilerError, PlatformError) as error:
-                logging.warning("fanin is not compiled, and a worker will be slower: %s", error)
-                for output in build.get_outputs():
-                    Path(output).unlink(missing_ok=True)
+        except (CCompilerError, PlatformError, SystemExit) as error:  # mypyc gives up by exiting
+            logging.warning("fanin is not compiled, and a worker will be slower: %s", error)
+            self.remove_libraries()
+
+    def remove_libraries(self):
+        """They work only all together, and only with the source that they were made from."""
+        for path in list(Path(self.build_lib).rglob("*")):
+            if path.suffix in (".so", ".pyd"):
+                path.unlink()
 
 
 def translate(folder):

@@ -138,7 +138,7 @@ class LocalBackend(NodeEditing):
     ) -> Waiting | Ended | None:
         await self._require_known(node_id)
         view = await self._view("join", home(execution_id.encode(), self.shards))
-        key = slot_key(node_id, execution_id)
+        key = slot_key(node_id, execution_id.encode())
         marker_key, loop = mark_key(key), asyncio.get_running_loop()
         give_up_at = loop.time() + wait_s
         while True:

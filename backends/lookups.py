@@ -14,8 +14,8 @@ from ..engine.joins.join import Join
 from ..engine.joins.stored import (
     decode_join,
     decode_page,
-    names_in,
     page_keys,
+    parts_of,
     waiting_index,
 )
 from ..engine.nodes.catalog import Catalog
@@ -68,7 +68,11 @@ async def waiting_joins(
     """By execution, nearest deadline first; and the cursor for more, if there are any."""
     place = read_cursor(after, _Place) if after else None
     slots, last = await _page(views, waiting_index(node_id), place, limit)
-    joins = {names_in(key)[1]: join for key, slot in slots.items() if (join := decode_join(slot))}
+    joins = {
+        parts_of(key)[1].decode(): join
+        for key, slot in slots.items()
+        if (join := decode_join(slot))
+    }
     return joins, last and write_cursor(last)
 
 

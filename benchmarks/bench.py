@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from fanin.engine import is_compiled
 from tests.servers.deployment import Deployment
 from tests.servers.kafka import LocalKafka
 from tests.servers.redis import LocalRedis
@@ -131,6 +132,7 @@ def written(deployment, topic):
 
 @contextmanager
 def servers():
+    print(f"fanin is {'' if is_compiled() else 'not '}compiled", flush=True)
     with tempfile.TemporaryDirectory(prefix="fanin-bench-") as name:
         folder = Path(name)
         with (

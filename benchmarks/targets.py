@@ -253,7 +253,7 @@ def markers(bench):
         marker = encode_marker(2**42, "merged", 1, 2**40)
 
         async def store(copy, first):
-            keys = (mark_key(slot_key("checkout", str(n))) for n in range(first, first + 1000))
+            keys = (mark_key(slot_key("checkout", b"%d" % n)) for n in range(first, first + 1000))
             await copy.store(dict.fromkeys(keys, marker), copy.position + 1, 1)
 
         for first, end in pairwise((0, 100_000, 10_000_000)):

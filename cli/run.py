@@ -15,7 +15,7 @@ from ..backends.node_files import read_nodes
 from ..backends.settings import wall_clock_ms
 from ..engine.joins.arrivals import invalid_event
 from ..engine.joins.rules import JoinRules
-from ..engine.joins.stored import decode_join, is_slot_key, names_in
+from ..engine.joins.stored import decode_join, is_slot_key, parts_of
 from ..engine.local import LocalRunner, MemoryStore
 from ..engine.nodes.catalog import Catalog
 from ..engine.nodes.changes import define
@@ -74,11 +74,11 @@ class _Report:
         parts += [f"{self._discarded:,} discarded", counted(self.dead_letters, "dead letter")]
         note(f"{counted(events, 'event')}: {', '.join(parts)}, {len(waiting):,} waiting")
         for key in islice(waiting, MOST_WAITING_LISTED):
-            node_id, execution = names_in(key)
+            node_id, execution = parts_of(key)
             if join := decode_join(store.entries[key]):
                 count = catalog.plan(node_id, join.version).count(join.announced, join.positional)
                 heard = f"{join.heard} of {'an unknown number of' if count is None else count}"
-                note(f"still waiting: {node_id} {execution}, with {heard} branches")
+                note(f"still waiting: {node_id} {execution.decode()}, with {heard} branches")
         if len(waiting) > MOST_WAITING_LISTED:
             note(f"still waiting: {len(waiting) - MOST_WAITING_LISTED:,} more")
 

@@ -16,6 +16,7 @@ from ..backends.ports import Partition
 from ..backends.redis.server import RedisServer
 from ..backends.redis.shards import RedisCopy, RedisView
 from ..backends.settings import Settings
+from ..engine import is_compiled
 from ..engine.accumulator.rules import AccumulatorRules
 from ..engine.joins.rules import JoinRules
 from ..schemas.errors import Unavailable
@@ -78,6 +79,8 @@ class Worker:
             context.shards,
             self._settings.prefix,
         )
+        if not is_compiled():
+            log.info("this install is not compiled: with a C compiler, it would be much faster")
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(rounds.run())
             tasks.create_task(_every(DISCOVER_S, partial(self._discover, context)))

@@ -7,6 +7,7 @@ from mypy_extensions import i64
 
 from ...engine.varints import write_decimal
 
+_NAME_AND_KEY: Final = 2
 _END: Final = b"\r\n"
 
 
@@ -40,3 +41,22 @@ class Command:
         write_decimal(self._out, length)
         self._out.write(_END)
         self.count += 1
+
+
+@final
+class Edit:
+    """A command that takes members out of a key, and one that then puts members in."""
+
+    def __init__(self, key: bytes, remove: bytes, add: bytes) -> None:
+        self.removing = Command(remove, key)
+        self.adding = Command(add, key)
+
+    def set(self, field: bytes, value: bytes | None) -> None:
+        if value is None:
+            self.removing.add(field)
+        else:
+            self.adding.add(field)
+            self.adding.add(value)
+
+    def packed(self) -> list[bytes]:
+        return [c.packed() for c in (self.removing, self.adding) if c.count > _NAME_AND_KEY]

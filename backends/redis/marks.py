@@ -9,10 +9,10 @@ so they stay small however many marks there are.
 
 from typing import Final, final
 
-from librt.strings import BytesWriter, read_u32_be
+from librt.strings import BytesWriter, read_i64_be, read_u32_be
 
-from ...engine.state import FORGET_BYTES, Changes
-from .commands import Command
+from ...engine.state import FORGET_BYTES
+from .commands import Command, Edit
 
 MARKS_PER_BUCKET: Final = 6
 
@@ -25,7 +25,7 @@ _LONG: Final = _VALUE_BYTES + 1
 
 def find(bucket: bytes, key: bytes) -> tuple[bytes | None, bool]:
     """A mark's value, and whether that is all of it."""
-    start = _place(bucket, key)
+    start = _place(bucket, key, 1)
     if start < 0:
         return None, True
     length = bucket[start + _DIGEST_BYTES]
@@ -36,7 +36,7 @@ def forgettable(buckets: list[bytes | None], before_ms: int) -> list[bytes]:
     """The keys of the marks that could be forgotten before this time."""
     before = max(before_ms, 0).to_bytes(FORGET_BYTES, "big")
     return [
-        b"m" + bucket[start : start + _DIGEST_BYTES]
+        _key(bucket, start)
         for bucket in buckets
         if bucket is not None
         for start in range(0, len(bucket), _RECORD_BYTES)
@@ -63,44 +63,55 @@ class Table:
 class Rewrite:
     """Changes to marks, and the splits that make room for them. `table` is as it will be."""
 
-    def __init__(self, before: Table, changes: list[tuple[bytes, bytes | None]]) -> None:
-        added = sum(value is not None for _, value in changes)
-        buckets = max(before.buckets, (before.marks + added) // MARKS_PER_BUCKET)
+    def __init__(self, before: Table, expected: int, edit: Edit) -> None:
+        buckets = max(before.buckets, (before.marks + expected) // MARKS_PER_BUCKET)
         self.table = Table(buckets, before.marks)
-        self._changes = changes
+        self._edit = edit
         self._first_new = before.buckets
-        touched = {self.table.bucket_of(key) for key, _ in changes}
+        # For each bucket that changes, the records that do. One of no length deletes its mark.
+        self._changes: dict[int, bytes] = {}
         for number in range(before.buckets, buckets):
-            touched.add(number - _highest_bit(number))
-        self._old = [number for number in touched if number < before.buckets]
+            self._changes[number - _highest_bit(number)] = self._changes[number] = b""
+
+    def change(self, key: bytes, value: bytes | None) -> None:
+        number = self.table.bucket_of(key)
+        self._changes[number] = self._changes.get(number, b"") + _record(key, value or b"")
+        if value is not None and len(value) >= _LONG:
+            self._edit.set(key, value)
 
     def ask(self, command: Command) -> None:
         """Add to an `HMGET` the buckets that `apply` needs."""
-        for number in self._old:
-            command.add_number(number)
+        for number in self._changes:
+            if number < self._first_new:
+                command.add_number(number)
 
-    def apply(self, old: list[bytes | None]) -> tuple[dict[int, bytes], Changes]:
-        """The buckets to write, and the changes to marks that are too long for them."""
-        buckets = {number: old[place] or b"" for place, number in enumerate(self._old)}
+    def apply(self, old: list[bytes | None]) -> None:
+        buckets: dict[int, bytes] = {}
+        for number in self._changes:
+            if number < self._first_new:
+                buckets[number] = old[len(buckets)] or b""
         for number in range(self._first_new, self.table.buckets):
             bit = _highest_bit(number)
             buckets[number - bit], buckets[number] = _split(buckets[number - bit], bit)
-        long_marks: Changes = {}
-        for key, value in self._changes:
-            number = self.table.bucket_of(key)
-            bucket = buckets[number]
-            if (start := _place(bucket, key)) >= 0:
-                if bucket[start + _DIGEST_BYTES] == _LONG:
-                    long_marks[key] = None
-                bucket = bucket[:start] + bucket[start + _RECORD_BYTES :]
+        for number, records in self._changes.items():
+            if bucket := self._changed(buckets[number], records):
+                self._edit.adding.add_number(number)
+                self._edit.adding.add(bucket)
+            else:
+                self._edit.removing.add_number(number)
+
+    def _changed(self, bucket: bytes, records: bytes) -> bytes:
+        for start in range(0, len(records), _RECORD_BYTES):
+            if (place := _place(bucket, records, start)) >= 0:
+                if bucket[place + _DIGEST_BYTES] == _LONG:
+                    # Removals come first, so this does no harm where a long value replaces it.
+                    self._edit.set(_key(bucket, place), None)
+                bucket = bucket[:place] + bucket[place + _RECORD_BYTES :]
                 self.table.marks -= 1
-            if value is not None:
-                if len(value) >= _LONG:
-                    long_marks[key] = value
-                bucket = _with_record(bucket, key, value)
+            if records[start + _DIGEST_BYTES]:
+                bucket += records[start : start + _RECORD_BYTES]
                 self.table.marks += 1
-            buckets[number] = bucket
-        return buckets, long_marks
+        return bucket
 
 
 def _highest_bit(number: int) -> int:
@@ -111,23 +122,27 @@ def _hash(data: bytes, digest_at: int) -> int:
     return int(read_u32_be(data, digest_at))
 
 
-def _place(bucket: bytes, key: bytes) -> int:
-    """Where the mark's record starts, or -1."""
-    wanted = _hash(key, 1)
+def _key(bucket: bytes, start: int) -> bytes:
+    return b"m" + bucket[start : start + _DIGEST_BYTES]
+
+
+def _place(bucket: bytes, data: bytes, digest_at: int) -> int:
+    """Where the record with this digest starts, or -1."""
+    first, second = read_i64_be(data, digest_at), read_i64_be(data, digest_at + 8)
     for start in range(0, len(bucket), _RECORD_BYTES):
-        if _hash(bucket, start) == wanted and bucket[start : start + _DIGEST_BYTES] == key[1:]:
+        if read_i64_be(bucket, start) == first and read_i64_be(bucket, start + 8) == second:
             return start
     return -1
 
 
-def _with_record(bucket: bytes, key: bytes, value: bytes) -> bytes:
+def _record(key: bytes, value: bytes) -> bytes:
     out = BytesWriter()
-    out.write(bucket)
     out.write(key[1:])
     out.append(min(len(value), _LONG))
-    out.write(value[:_VALUE_BYTES])
+    out.write(value)
     for _ in range(len(value), _VALUE_BYTES):
         out.append(0)
+    out.truncate(_RECORD_BYTES)
     return out.getvalue()
 
 

@@ -112,13 +112,13 @@ class RedisCopy(RedisView):
         update.marks.ask(reading)
 
         def commands(buckets: Values) -> list[bytes]:
-            update.set_marks(buckets)
-            update.set(b".buckets", b"%d" % table.buckets)
-            update.set(b".marks", b"%d" % table.marks)
-            update.set(b".position", b"%d" % position)
-            update.set(b".restoring", b"1" if complete_at_ms is None else b"0")
+            update.marks.apply(buckets)
+            update.state.set(b".buckets", b"%d" % table.buckets)
+            update.state.set(b".marks", b"%d" % table.marks)
+            update.state.set(b".position", b"%d" % position)
+            update.state.set(b".restoring", b"1" if complete_at_ms is None else b"0")
             if complete_at_ms is not None:
-                update.set(b".completeAt", b"%d" % complete_at_ms)
+                update.state.set(b".completeAt", b"%d" % complete_at_ms)
             return [*update.packed(), script("reindex", self._base, *update.indexes)]
 
         self.next_due = await self._write(reading, commands)

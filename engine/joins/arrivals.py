@@ -39,7 +39,7 @@ class Arrival:
         self.record = record
         self.via = via
         self.node_id = event.merge_node_id
-        self.execution = str(event.execution_id)
+        self.execution = str(event.execution_id).encode()
         self.type = event.type
         self.name = event.node_id
         self.index = event.branch_index
@@ -72,7 +72,7 @@ def pack(arrived: Arrival) -> bytes:
             1,
             record,
             a.node_id,
-            a.execution,
+            a.execution.decode(),
             a.type,
             a.name,
             a.index,

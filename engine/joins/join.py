@@ -87,7 +87,7 @@ class Queue:
 class Slot:
     """What one node has of one execution, during one step."""
 
-    def __init__(self, node_id: str, execution: str, key: bytes) -> None:
+    def __init__(self, node_id: str, execution: bytes, key: bytes) -> None:
         self.node_id = node_id
         self.execution = execution
         self.key = key

@@ -34,7 +34,7 @@ class Ledger:
         # The keys of all slots so far, and of their markers.
         self.keys: list[bytes] = []
 
-    def place(self, node_id: str, execution: str) -> Slot:
+    def place(self, node_id: str, execution: bytes) -> Slot:
         """A slot that is yet to be read. Those that chains link it to are noted with it."""
         if self._families:
             for name in self._families.get(node_id, []):
@@ -114,7 +114,7 @@ class Ledger:
         # Held events have rank 0. Of equal deadlines, the upstream one comes first.
         return due_at(slot.join.deadline, 1 + self._depths.get(slot.node_id, 0))
 
-    def _slot(self, node_id: str, execution: str) -> Slot:
+    def _slot(self, node_id: str, execution: bytes) -> Slot:
         key = slot_key(node_id, execution)
         slot = self._slots.get(key)
         if slot is None:

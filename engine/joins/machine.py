@@ -233,7 +233,7 @@ class Machine:
                 arrived.record,
                 *refusal,
                 mergeNodeId=arrived.node_id,
-                executionId=arrived.execution,
+                executionId=arrived.execution.decode(),
                 nodeId=arrived.name,
                 outcome=outcome,
             )
@@ -242,7 +242,7 @@ class Machine:
     def _end(
         self, slot: Slot, plan: Plan, join: Join, ending: Ending, cause: Record | None = None
     ) -> Loads:
-        step, key = self._step, slot.execution.encode()
+        step, key = self._step, slot.execution
         if join.pages:
             yield from self.ledger.read_pages(slot, join)
             self.ledger.drop_pages(slot, plan, join)
@@ -254,10 +254,10 @@ class Machine:
         marker = encode_marker(at + plan.remember_ms, outcome, plan.version, step.now_ms)
         step.changes[slot.marker_key] = marker
         if ending.error == OUTGROWN:
-            self._return_reports(plan, slot.execution, join)
+            self._return_reports(plan, key.decode(), join)
         for name in self._catalog.below.get(plan.id, _NO_NODES):
             status = _CHAINED_STATUS.get(outcome, "failure")
-            event = Event(name, slot.execution, "branch", plan.id, None, status, Raw(text))
+            event = Event(name, key.decode(), "branch", plan.id, None, status, Raw(text))
             record = Record("", f"node:{plan.id}", 0, at, key, dumps(event), join.trace or ())
             if cause is not None:
                 record.origin, record.offset = cause.origin, cause.offset
@@ -282,7 +282,10 @@ def _count(tally: Tally, slot: Slot, plan: Plan, join: Join, ending: Ending) -> 
         for missing in ending.missing or []:
             tally.counts["missing", plan.id, missing.webhook_id or ""] += 1
     if join.trace is not None:
-        names, parent = (plan.id, slot.execution, ending.outcome), header(join.trace, "traceparent")
+        names, parent = (
+            (plan.id, slot.execution.decode(), ending.outcome),
+            header(join.trace, "traceparent"),
+        )
         branches = [(r.name or str(r.index), r.traceparent) for r in join.reports if r.traceparent]
         tally.spans.append(JoinSpan(*names, join.opened_at, ending.at, parent, branches))
 

@@ -42,7 +42,7 @@ class Ending:
         self.error: str | None = None
 
 
-def build_result(plan: Plan, execution: str, join: Join, ending: Ending) -> bytes:
+def build_result(plan: Plan, execution: bytes, join: Join, ending: Ending) -> bytes:
     """A `Result` as JSON. All of the join's reports must be in `join.reports`."""
     context, reports = _sorted(join)
     if ending.released or ending.outcome not in ("merged", "skipped"):
@@ -64,29 +64,29 @@ def build_result(plan: Plan, execution: str, join: Join, ending: Ending) -> byte
 
 
 def _json(
-    plan: Plan, execution: str, ending: Ending, reports: list[Report], context: bytes | None
+    plan: Plan, execution: bytes, ending: Ending, reports: list[Report], context: bytes | None
 ) -> bytes:
     """What `dumps` would make of the `Result`, in a third of the time."""
     out = BytesWriter()
     out.write(b'{"mergeNodeId":')
-    _write_string(out, plan.id)
+    _write_string(out, plan.id.encode())
     out.write(b',"executionId":')
     _write_string(out, execution)
-    out.write(b',"mode":')
-    _write_string(out, plan.mode)
-    out.write(b',"outcome":')
-    _write_string(out, ending.outcome)
-    out.write(b',"completedAt":')
+    out.write(b',"mode":"')
+    out.write(plan.mode.encode())
+    out.write(b'","outcome":"')
+    out.write(ending.outcome.encode())
+    out.write(b'","completedAt":')
     _write_time(out, ending.at)
     out.write(b',"branches":[')
     for place, report in enumerate(reports):
         out.write(b',{"branchIndex":' if place else b'{"branchIndex":')
         write_decimal(out, report.index)
         out.write(b',"webhookId":')
-        _write_string(out, report.name)
-        out.write(b',"status":')
-        _write_string(out, report.status)
-        out.write(b',"payload":')
+        _write_string(out, None if report.name is None else report.name.encode())
+        out.write(b',"status":"')
+        out.write(report.status.encode())
+        out.write(b'","payload":')
         out.write(report.payload)
         out.write(b',"receivedAt":')
         _write_time(out, report.at)
@@ -108,13 +108,13 @@ def _json(
     return out.getvalue()
 
 
-def _write_string(out: BytesWriter, text: str | None) -> None:
-    if text is None or not _is_plain(encoded := text.encode()):
-        out.write(dumps(text))
-        return
-    out.append(ord('"'))
-    out.write(encoded)
-    out.append(ord('"'))
+def _write_string(out: BytesWriter, text: bytes | None) -> None:
+    if text is not None and _is_plain(text):
+        out.append(ord('"'))
+        out.write(text)
+        out.append(ord('"'))
+    else:
+        out.write(dumps(None if text is None else text.decode()))
 
 
 def _is_plain(text: bytes) -> bool:

@@ -181,14 +181,14 @@ def waiting_index(node_id: str) -> bytes:
     return b"J" + node_id.encode()
 
 
-def slot_key(node_id: str, execution: str) -> bytes:
-    # No node has a NUL in its id, but an event may name one that does, and must reach no other's slot.
+def slot_key(node_id: str, execution: bytes) -> bytes:
     out = BytesWriter()
     out.write(b"J")
     for byte in node_id.encode():
+        # No node has a NUL in its id, but an event may name one that does, and must reach no other's slot.
         out.append(byte or 1)
     out.append(0)
-    out.write(execution.encode())
+    out.write(execution)
     return out.getvalue()
 
 
@@ -196,10 +196,10 @@ def is_slot_key(key: bytes) -> bool:
     return key.startswith(b"J")
 
 
-def names_in(key: bytes) -> tuple[str, str]:
+def parts_of(key: bytes) -> tuple[str, bytes]:
     """The node and the execution of a slot's key."""
-    node_id, _, execution = key[1:].decode().partition("\0")
-    return node_id, execution
+    node_id, _, execution = key[1:].partition(b"\0")
+    return node_id.decode(), execution
 
 
 def page_key(marker_key: bytes, number: int) -> bytes:

@@ -193,7 +193,8 @@ def test_it_runs_when_installed_outside_the_checkout(source, clean, tmp_path):
         fanin("run", NODES, EVENTS, program=[tmp_path / "venv/bin/fanin"], cwd=tmp_path).stdout
         == clean
     )
-    assert list((tmp_path / "venv").glob("lib/*/site-packages/fanin/backends/redis/lua/store.lua"))
+    assert list((tmp_path / "venv").glob("lib/*/site-packages/fanin/backends/redis/lua/load.lua"))
+    assert not list((tmp_path / "venv").glob("lib/*/site-packages/fanin/**/*.so"))
 
 
 def test_samples_for_a_topic_may_have_keys_and_headers_and_codes_keep_their_zeros(tmp_path):

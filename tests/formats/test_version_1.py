@@ -44,7 +44,7 @@ def test_a_store_goes_on_where_it_was(tmp_path):
 def test_inboxes_and_checkpoints_are_read():
     arrived = unpack(bytes.fromhex(FORWARDED_EVENT))
     assert (arrived.execution, arrived.record.at, arrived.payload) == (
-        "e",
+        b"e",
         START_MS,
         b"7",
     )

@@ -1,4 +1,4 @@
-"""The traps in the libraries and servers underneath, each met on the real thing."""
+"""The traps in aiokafka and the broker, each met on the real thing."""
 
 import asyncio
 import random
@@ -8,17 +8,12 @@ import pytest
 from aiokafka.partitioner import DefaultPartitioner
 from aiokafka.protocol.transaction import EndTxnRequest
 
-from benchmarks.chaos.proxy import Proxies
 from fanin.backends.kafka.broker import KafkaBroker
 from fanin.backends.kafka.cluster import Channel
 from fanin.backends.ports import Fenced, Partition
-from fanin.backends.redis.server import RedisServer
-from fanin.backends.redis.shards import RedisCopy, RedisView
 from fanin.backends.settings import Settings
 from fanin.engine.records import Output, home
-from fanin.engine.state import NEVER, forget_after, mark, mark_key, timed
 from fanin.schemas.errors import Unavailable
-from tests.servers.processes import free_port, until
 from tests.support import event, node
 
 
@@ -124,109 +119,3 @@ def test_state_from_another_deployment_of_the_same_name_is_wiped(deployment, own
         for topic in topics:
             deployment.delete_topic(topic.partition(".")[2])
         del deployment._producer
-
-
-@pytest.fixture
-async def server(own_redis):
-    server = RedisServer(own_redis.url)
-    yield server
-    await server.close()
-
-
-async def claimed(server):
-    copy = RedisCopy(server, "p", "join", 0, "d")
-    await copy.claim()
-    await copy.wipe(1)
-    return copy
-
-
-async def test_every_call_checks_the_token_and_the_position(server):
-    calls = [
-        lambda copy: copy.load([b"k"]),
-        lambda copy: copy.store({b"k": b"v"}, 9, 1),
-        lambda copy: copy.overdue(1),
-        lambda copy: copy.due({b"J": 1}, 1),
-        lambda copy: copy.page(b"J", None, 1),
-        lambda copy: copy.forgotten(0, 1),
-        lambda copy: copy.wipe(1),
-    ]
-    zombie, owner = await claimed(server), await claimed(server)
-    owner.position = 5
-    for call in calls:
-        with pytest.raises(Fenced):
-            await call(zombie)
-        with pytest.raises(Unavailable, match="lost writes"):
-            await call(owner)
-
-
-async def test_readers_never_see_half_a_state(server):
-    copy, view = await claimed(server), RedisView(server, "p", "join", 0, "d")
-    await copy.store({b"a": b"1"}, 1, None)
-    with pytest.raises(Unavailable, match="restoring"):
-        await view.load([b"a"])
-    await copy.store({b"b": b"[]"}, 2, 1)
-    assert await view.load([b"a", b"b"]) == {b"a": b"1", b"b": b"[]"}
-
-
-async def test_large_batches_and_large_numbers_come_back_whole(server, deployment):
-    copy, rng = await claimed(server), random.Random(0)
-    entries = {
-        b"J%d\0%d" % (n % 3, n): timed(NEVER - rng.randrange(5000), rng.randbytes(9))
-        for n in range(9000)
-    }
-    marks = {mark_key(b"%d" % n): mark(n, b"body") for n in range(9000)}
-    await copy.store(entries | marks, 2**60, 1)
-    with deployment.redis() as client:
-        client.script_flush()
-        assert {client.object("encoding", key) for key in client.scan_iter("*:m:*")} <= {
-            b"listpack",
-            b"ziplist",
-        }
-    assert await copy.load([*entries, *marks]) == entries | marks
-
-    ordered = sorted((int.from_bytes(value[:8]), key) for key, value in entries.items())
-    due = await copy.due({b"J0": NEVER, b"J1": NEVER, b"J2": NEVER}, 500)
-    assert [moment for moment, _ in due] == [moment for moment, _ in ordered[:500]]
-    assert copy.next_due == ordered[0][0]
-    cursor, found = 0, set()
-    for _ in range(10):
-        keys, cursor, _ = await copy.forgotten(cursor, 4500)
-        found.update(keys)
-    assert found == {key for key, value in marks.items() if forget_after(value) < 4500}
-
-
-async def test_a_script_whose_reply_is_lost_does_not_run_twice(own_redis, deployment):
-    port = free_port()
-    with Proxies({port: own_redis.port}) as proxies, deployment.redis() as direct:
-        server = RedisServer(f"redis://127.0.0.1:{port}")
-        copy = await claimed(server)
-        await copy.store({}, 1, 1)
-        direct.config_resetstat()
-        proxies.delay_s[port] = 1
-        storing = asyncio.create_task(copy.store({b"k": b"v"}, 2, 1))
-        await asyncio.to_thread(until, lambda: direct.hget("p:{join.0}", "position") == b"2")
-        proxies.delay_s[port] = 0
-        proxies.cut(port)
-        with pytest.raises(Unavailable):
-            await storing
-        assert direct.info("commandstats")["cmdstat_evalsha"]["calls"] == 1
-        await server.close()
-
-
-async def test_more_calls_at_once_than_the_pool_has_connections(server):
-    copy = await claimed(server)
-    assert await asyncio.gather(*(copy.load([b"k"]) for _ in range(600))) == [{b"k": None}] * 600
-
-
-def test_a_full_redis_holds_work_back_and_loses_none(deployment, own_redis):
-    deployment.apply(node())
-    (worker,) = deployment.workers(1)
-    with deployment.redis() as client:
-        client.config_set("maxmemory", 1)
-        deployment.produce([event(branch, n) for branch in "AB" for n in range(500)])
-        until(lambda: "maxmemory" in worker.output(), "the worker to say why it waits")
-        client.config_set("maxmemory", 0)
-    deployment.drain()
-    assert sorted(
-        int(r.key) for r in deployment.follow("merged", "discarded").to_the_end()
-    ) == list(range(500))

@@ -259,10 +259,10 @@ def test_markers_are_swept_once_forgotten(deployment):
 
     def markers():
         with deployment.redis() as client:
-            return sum(
-                client.hlen(key)
-                for key in client.scan_iter(f"{deployment.prefix}:*:m:*", count=1000)
-            )
+            states = (f"{deployment.prefix}:{{join.{n}}}:state" for n in range(deployment.shards))
+            # A bucket's name is a number, and it has 32 bytes for each mark.
+            fields = (field for key in states for field in client.hgetall(key).items())
+            return sum(len(value) // 32 for name, value in fields if name.isdigit())
 
     until(lambda: markers() == 3000, "the sweep")
     deployment.produce([event("A", n, "kept") for n in range(3000)], key=keyed)

@@ -23,6 +23,7 @@ from cryptography.hazmat.primitives.serialization import (
     PrivateFormat,
     load_pem_private_key,
 )
+from redis.crc import key_slot
 
 from tests.servers.deployment import Deployment
 from tests.servers.kafka import LocalKafka
@@ -240,7 +241,20 @@ def test_sentinel_fails_over(deployment, tmp_path):
         assert client.info("replication")["role"] == "master"
 
 
-def test_cluster_spreads_the_shards_and_survives_the_loss_of_a_nodes_keys(deployment, tmp_path):
+def give_away_all_slots(source, target, clients):
+    """Those that hold keys, moved as `redis-cli --cluster reshard` would."""
+    source_id, target_id = (client.execute_command("CLUSTER MYID") for client in (source, target))
+    port = target.connection_pool.connection_kwargs["port"]
+    for slot in {key_slot(key) for key in source.keys()}:  # noqa: SIM118
+        target.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", source_id)
+        source.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)
+        while keys := source.execute_command("CLUSTER", "GETKEYSINSLOT", slot, 100):
+            source.migrate("127.0.0.1", port, keys, 0, 5000, replace=True)
+        for client in (target, *clients):
+            client.execute_command("CLUSTER", "SETSLOT", slot, "NODE", target_id)
+
+
+def test_cluster_spreads_the_shards_and_survives_lost_keys_and_moved_slots(deployment, tmp_path):
     with ExitStack() as stack:
         servers = [
             stack.enter_context(
@@ -266,6 +280,9 @@ def test_cluster_spreads_the_shards_and_survives_the_loss_of_a_nodes_keys(deploy
         holders[0].flushall()
         holders[0].script_flush()
         join_and_time_out(deployment, 100)
+        give_away_all_slots(holders[0], holders[1], clients)
+        join_and_time_out(deployment, 200)
+        assert not holders[0].dbsize()
         assert (
             "merged at" in deployment.fanin("inspect", "n", "7", FANIN_REDIS=servers[1].url).stdout
         )

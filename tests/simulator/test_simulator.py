@@ -6,11 +6,12 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from fanin.engine.joins.machine import Machine
+from fanin.engine.joins.rules import JoinRules
+from fanin.engine.records import Record
 from fanin.workers import rounds
 from tests.support import ROOT
 
-from . import kafka, redis
+from . import kafka, redis, world
 from .run import simulate
 
 # In 800 and 1542 a zombie fences an idle shard; in 4602 one recovers into a newer owner's transaction.
@@ -41,12 +42,29 @@ async def no_inbox_wait(*_):
     return defaultdict(int)
 
 
+class NeverHolding:
+    """The rules hold no event whose time is only a guess."""
+
+    def __init__(self, *given):
+        self._rules = JoinRules(*given)
+
+    def __getattr__(self, name):
+        return getattr(self._rules, name)
+
+    def take(self, step, records):
+        guessed = [
+            Record(r.topic, r.origin, r.offset, r.at, r.key, r.value, r.headers, False)
+            for r in records
+        ]
+        return self._rules.take(step, guessed)
+
+
 SAFEGUARDS = {
     "the fence": (kafka.Cluster, "fence", lambda *_: None),
     "the position check": (redis.Copy, "is_at_position", lambda *_: True),
     "the wait for checkpoints": (rounds._Marks, "passed_by", lambda *_: True),
     "the wait for the inbox": (rounds.Rounds, "_inbox_ends", no_inbox_wait),
-    "holding events past a deadline": (Machine, "_must_wait", lambda *_: False),
+    "holding events past a deadline": (world, "JoinRules", NeverHolding),
 }
 
 

@@ -1,0 +1,84 @@
+"""fanin's codec for record batches, against aiokafka's."""
+
+import pytest
+from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fanin.backends.kafka.packing import BATCH_BYTES, Batch, Lanes
+from fanin.backends.kafka.unpacking import SLICE_BYTES, Committed
+from fanin.backends.ports import Partition
+from fanin.engine.records import Output
+from fanin.schemas.errors import Unavailable
+
+PARTITION = Partition("t", 0)
+blobs = st.none() | st.binary(max_size=70) | st.sampled_from([bytes(8191), bytes(8192)])
+rows = st.lists(
+    st.tuples(blobs, blobs, st.lists(st.tuples(st.text(max_size=9), blobs), max_size=2)),
+    min_size=1,
+    max_size=70,
+)
+
+
+def theirs(rows, compression=0, first_offset=0):
+    builder = DefaultRecordBatchBuilder(2, compression, False, -1, -1, -1, 2**30)
+    for offset, row in enumerate(rows):
+        builder.append(offset, 1000 * offset, *row)
+    return first_offset.to_bytes(8) + bytes(builder.build())[8:]
+
+
+def written(lanes):
+    while lanes.partitions():
+        yield DefaultRecordBatch(b"".join(lanes.take_next(PARTITION).seal(1, 2, 3, 4)))
+
+
+@given(rows)
+def test_aiokafka_reads_what_fanin_writes(rows):
+    batch = Batch()
+    rows = [row for row in rows if batch.add(*row)]
+    read = DefaultRecordBatch(b"".join(batch.seal(1234, 5, 6, 7)))
+    assert (read.validate_crc(), read.is_transactional) == (True, True)
+    assert (read.producer_id, read.producer_epoch, read.base_sequence) == (5, 6, 7)
+    assert [(r.offset, r.timestamp, r.key, r.value, r.headers) for r in read] == [
+        (offset, 1234, *row) for offset, row in enumerate(rows)
+    ]
+
+
+@given(rows, st.integers(0, 4), st.integers(0, 75), st.integers(1, 9))
+def test_fanin_reads_what_aiokafka_writes(rows, compression, start, most):
+    data = theirs(rows, compression) + theirs(rows, 0, len(rows)) + theirs(rows, 0, 999)[:-1]
+    slices = list(Committed(PARTITION, start, data, []).slices(most))
+    found = [(r.offset, r.key, r.value, list(r.headers)) for *_, own in slices for r in own]
+    assert found == [(offset, *row) for offset, row in enumerate(rows * 2)][start:]
+    bounds = [start, *(end for _, end, _ in slices)]
+    assert [first for first, _, _ in slices] == bounds[:-1]
+    assert bounds[-1] == max(start, 2 * len(rows))
+    assert len(slices) == 1 or all(0 < len(own) <= most for *_, own in slices)
+
+
+def test_a_slice_of_compressed_records_is_bounded_in_bytes():
+    data = b"".join(theirs([(bytes(300_000), None, [])], 4, offset) for offset in range(50))
+    sizes = [len(own) * 300_000 for *_, own in Committed(PARTITION, 0, data, []).slices(256)]
+    assert sum(sizes) == 50 * 300_000
+    assert max(sizes) <= SLICE_BYTES + 300_000
+
+
+def test_a_damaged_batch_is_refused():
+    with pytest.raises(Unavailable, match="damaged"):
+        Committed(PARTITION, 0, theirs([(None, b"value", [])]).replace(b"value", b"vague"), [])
+
+
+def test_a_lane_keeps_its_order_when_it_overflows_and_when_a_batch_is_halved():
+    lanes, sizes = Lanes(), [BATCH_BYTES // 4] * 7 + [2 * BATCH_BYTES, 1]
+    lanes.add_outputs(
+        [Output("t", b"%d" % n, bytes(size)) for n, size in enumerate(sizes)], {"t": 1}
+    )
+    lanes.put_back_in_halves(PARTITION, lanes.take_next(PARTITION))
+    assert [[int(record.key) for record in batch] for batch in written(lanes)] == [
+        [0, 1],
+        [2],
+        [3, 4, 5],
+        [6],
+        [7],
+        [8],
+    ]

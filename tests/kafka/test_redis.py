@@ -1,0 +1,172 @@
+"""A shard's copy in Redis, and the traps in Redis and its client, each met on the real thing."""
+
+import asyncio
+import random
+
+import pytest
+
+from benchmarks.chaos.proxy import Proxies
+from fanin.backends.ports import Fenced
+from fanin.backends.redis.server import Link, RedisServer
+from fanin.backends.redis.shards import RedisCopy, RedisView
+from fanin.engine.state import NEVER, forget_after, mark, mark_key, timed
+from fanin.schemas.errors import Unavailable
+from tests.servers.processes import free_port, until
+from tests.support import event, node
+
+
+@pytest.fixture
+async def server(own_redis):
+    server = RedisServer(own_redis.url)
+    yield server
+    await server.close()
+
+
+async def claimed(server):
+    copy = RedisCopy(server, "p", "join", 0, "d")
+    await copy.claim()
+    await copy.wipe(1)
+    return copy
+
+
+async def test_every_call_checks_the_token_and_the_position(server):
+    calls = [
+        lambda copy: copy.load([b"k"]),
+        lambda copy: copy.store({b"k": b"v"}, 9, 1),
+        lambda copy: copy.overdue(1),
+        lambda copy: copy.due({b"J": 1}, 1),
+        lambda copy: copy.page(b"J", None, 1),
+        lambda copy: copy.forgotten(0, 1),
+        lambda copy: copy.wipe(1),
+    ]
+    zombie, owner = await claimed(server), await claimed(server)
+    owner.position = 5
+    for call in calls:
+        with pytest.raises(Fenced):
+            await call(zombie)
+        with pytest.raises(Unavailable, match="lost writes"):
+            await call(owner)
+
+
+async def test_readers_never_see_half_a_state(server):
+    copy, view = await claimed(server), RedisView(server, "p", "join", 0, "d")
+    await copy.store({b"a": b"1"}, 1, None)
+    with pytest.raises(Unavailable, match="restoring"):
+        await view.load([b"a"])
+    await copy.store({b"b": b"[]"}, 2, 1)
+    assert await view.load([b"a", b"b"]) == {b"a": b"1", b"b": b"[]"}
+
+
+async def test_large_batches_and_large_numbers_come_back_whole(server):
+    copy, rng = await claimed(server), random.Random(0)
+    entries = {
+        b"J%d\0%d" % (n % 3, n): timed(NEVER - rng.randrange(5000), rng.randbytes(9))
+        for n in range(9000)
+    }
+    marks = {mark_key(b"%d" % n): mark(n, b"body") for n in range(9000)}
+    await copy.store(entries | marks, 2**60, 1)
+    assert await copy.load([*entries, *marks]) == entries | marks
+
+    ordered = sorted((int.from_bytes(value[:8]), key) for key, value in entries.items())
+    due = await copy.due({b"J0": NEVER, b"J1": NEVER, b"J2": NEVER}, 500)
+    assert [moment for moment, _ in due] == [moment for moment, _ in ordered[:500]]
+    assert copy.next_due == ordered[0][0]
+    cursor, found = 0, set()
+    for _ in range(10):
+        keys, cursor, _ = await copy.forgotten(cursor, 4500)
+        found.update(keys)
+    assert found == {key for key, value in marks.items() if forget_after(value) < 4500}
+
+
+async def test_marks_agree_with_a_dictionary_as_they_come_change_and_go(server, deployment):
+    copy, rng, kept = await claimed(server), random.Random(0), {}
+    view, keys = RedisView(server, "p", "join", 0, "d"), [mark_key(b"%d" % n) for n in range(3000)]
+    for position in range(1, 40):
+        # Bodies of up to 9 bytes fit in a bucket.
+        sizes = {
+            key: rng.choice([None, 0, 1, 9, 9, 10, 300]) for key in rng.sample(keys, 8 * position)
+        }
+        changes = {
+            k: None if size is None else mark(position, rng.randbytes(size))
+            for k, size in sizes.items()
+        }
+        await copy.store(changes, position, 1)
+        kept |= changes
+        if position % 10 == 0:
+            await copy.claim()
+        assert await rng.choice([copy, view]).load(keys) == dict.fromkeys(keys) | kept
+    with deployment.redis() as client:
+        fields = client.hgetall("p:{join.0}:state")
+        assert int(fields[b".marks"]) == sum(value is not None for value in kept.values())
+        assert max(len(value) for name, value in fields.items() if name.isdigit()) < 1000
+        await copy.store(dict.fromkeys(keys), 99, 1)
+        assert all(name.startswith(b".") for name in client.hkeys("p:{join.0}:state"))
+
+
+@pytest.mark.parametrize("fault", ["a new owner", "a flush", "a new connection"])
+async def test_a_write_does_nothing_after_a_change_since_its_check(
+    server, deployment, monkeypatch, fault
+):
+    copy, ask = await claimed(server), Link.ask
+
+    async def interrupted(link, commands):
+        replies = await ask(link, commands)
+        if b"WATCH" in commands[0]:
+            if fault == "a new connection":
+                await link._connection.disconnect()
+            if fault == "a flush":
+                client.flushall()
+            else:
+                await RedisCopy(server, "p", "join", 0, "d").claim()
+        return replies
+
+    monkeypatch.setattr(Link, "ask", interrupted)
+    with deployment.redis() as client:
+        with pytest.raises(Fenced if fault == "a new owner" else Unavailable):
+            await copy.store({b"k": b"v"}, 1, 1)
+        assert not client.hexists("p:{join.0}:state", "k")
+
+
+async def test_an_idle_connection_that_redis_closed_fails_no_call(server, deployment):
+    copy = await claimed(server)
+    with deployment.redis() as client:
+        assert client.client_kill_filter(_type="normal", skipme=True)
+        await asyncio.to_thread(until, lambda: len(client.client_list()) == 1)
+    assert await copy.load([b"k"]) == {b"k": None}
+
+
+async def test_a_write_whose_reply_is_lost_does_not_run_twice(own_redis, deployment):
+    port = free_port()
+    with Proxies({port: own_redis.port}) as proxies, deployment.redis() as direct:
+        server = RedisServer(f"redis://127.0.0.1:{port}")
+        copy = await claimed(server)
+        await copy.store({}, 1, 1)
+        direct.config_resetstat()
+        proxies.delay_s[port] = 0.5
+        storing = asyncio.create_task(copy.store({b"k": b"v"}, 2, 1))
+        await asyncio.to_thread(until, lambda: direct.hget("p:{join.0}:state", ".position") == b"2")
+        proxies.delay_s[port] = 0
+        proxies.cut(port)
+        with pytest.raises(Unavailable):
+            await storing
+        assert direct.info("commandstats")["cmdstat_exec"]["calls"] == 1
+        await server.close()
+
+
+async def test_more_calls_at_once_than_the_pool_has_connections(server):
+    copy = await claimed(server)
+    assert await asyncio.gather(*(copy.load([b"k"]) for _ in range(600))) == [{b"k": None}] * 600
+
+
+def test_a_full_redis_holds_work_back_and_loses_none(deployment, own_redis):
+    deployment.apply(node())
+    (worker,) = deployment.workers(1)
+    with deployment.redis() as client:
+        client.config_set("maxmemory", 1)
+        deployment.produce([event(branch, n) for branch in "AB" for n in range(500)])
+        until(lambda: "maxmemory" in worker.output(), "the worker to say why it waits")
+        client.config_set("maxmemory", 0)
+    deployment.drain()
+    assert sorted(
+        int(r.key) for r in deployment.follow("merged", "discarded").to_the_end()
+    ) == list(range(500))
