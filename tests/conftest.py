@@ -9,7 +9,7 @@ from .servers.choice import shared_kafka, shared_redis
 from .servers.deployment import Deployment
 from .servers.redis import LocalRedis
 from .servers.site import embedded_site, kafka_site
-from .support import copy_of_project
+from .support import NO_COMPILER, copy_of_project
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -85,5 +85,9 @@ def with_faust(tmp_path_factory):
     uv = [sys.executable, "-m", "uv"]
     subprocess.run([*uv, "venv", "-q", "--python", sys.executable, folder / "venv"], check=True)
     source = f"fanin[faust] @ {copy_of_project(folder).as_uri()}"
-    subprocess.run([*uv, "pip", "install", "-q", "--python", folder / "venv", source], check=True)
+    subprocess.run(
+        [*uv, "pip", "install", "-q", "--python", folder / "venv", source],
+        check=True,
+        env=NO_COMPILER,
+    )
     return folder / "venv/bin/python"

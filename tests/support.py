@@ -1,6 +1,7 @@
 """Short ways to write nodes and events, and to run the rules on them."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from fanin.schemas.topics import Topics
 
 ROOT = Path(__file__).parents[1]
 TOPICS = Topics()
+# For building the project quickly, and as a machine with no C compiler would.
+NO_COMPILER = os.environ | {"CC": "false"}
 START_MS = 1_746_100_800_000  # 2025-05-01T12:00:00Z
 
 

@@ -7,6 +7,7 @@
     5 commit   outputs, forwards, changes and the checkpoint, in one Kafka transaction
     6 store    the same changes in Redis, if that is still where it was
 
+Steps 2 to 4 are done a slice at a time, as many as one fetch has brought, and commit together.
 A crash before 5 leaves nothing. A crash after 5 leaves Redis behind, and recovery copies the rest.
 Due entries, revisits and the sweep of old marks go through 3 to 6 in the same way.
 """
@@ -31,6 +32,8 @@ from .transaction import Transaction
 log = logging.getLogger(__name__)
 
 LARGEST_BATCH = 8000
+# Entries that are due, or to be revisited, are loaded all at once.
+MOST_ENTRIES = 1000
 # Far below the time after which the broker aborts a transaction.
 SLOW_COMMIT_S = 2.0
 # An idle shard looks at Redis this often, to notice that it was emptied or taken.
@@ -77,6 +80,10 @@ class Shard:
         self.intake: Intake
         # None until it has recovered; then as last committed.
         self.saved: Checkpoint | None = None
+
+    @property
+    def _most_entries(self) -> int:
+        return min(self._tenure.batch, MOST_ENTRIES)
 
     def promise(self, inbox_end: int, horizons: dict[str, Horizon]) -> None:
         self._horizons.promise(inbox_end, horizons)
@@ -148,7 +155,7 @@ class Shard:
             index: last_due_at(self._horizons.of(rules.sources(index), catalog))
             for index in await self.copy.overdue(furthest)
         }
-        due = await self.copy.due(untils, self._tenure.batch)
+        due = await self.copy.due(untils, self._most_entries)
         if not due:
             self._may_have_due = False
             return False
@@ -169,7 +176,7 @@ class Shard:
                 continue
             transaction = self._begin()
             step = transaction.step()
-            if page := await self.copy.page(index, progress.after, self._tenure.batch):
+            if page := await self.copy.page(index, progress.after, self._most_entries):
                 await transaction.run(step, rules.revisit(step, [key for _, key in page]))
             passes[index] = Revisit(number, page[step.taken - 1] if page else None, done=not page)
             await self._commit(transaction)

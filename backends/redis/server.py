@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -58,6 +58,13 @@ class Link:
         self._used = True
         await self._connection.send_packed_command(commands, check_health=False)
         return [await self._connection.read_response() for _ in commands]
+
+
+async def _was_closed(idle_connection: Any) -> bool:
+    try:
+        return bool(await idle_connection.can_read())
+    except _FAILURES:
+        return True
 
 
 class RedisServer:
@@ -164,10 +171,9 @@ class RedisServer:
                 node.acquire_connection() if node else client.connection_pool.make_connection(),
             )
         connection = idle.pop()
-        # If the server has closed it meanwhile, this disconnects it, and a send connects anew.
-        with suppress(*_FAILURES):
-            if connection.is_connected and await connection.can_read():
-                await connection.disconnect(nowait=True)
+        if connection.is_connected and await _was_closed(connection):
+            # The next send connects anew.
+            await connection.disconnect(nowait=True)
         return idle, connection
 
     async def close(self) -> None:

@@ -11,7 +11,7 @@ import termios
 import pytest
 
 from tests.servers.deployment import FANIN, fanin
-from tests.support import ROOT, copy_of_project, event, node
+from tests.support import NO_COMPILER, ROOT, copy_of_project, event, node
 
 NODES, EVENTS = ROOT / "examples/checkout/nodes.yaml", ROOT / "examples/checkout/events.jsonl"
 AS_JSON = json.dumps(node("checkout", ["payment", "inventory"], timeoutSeconds=120), indent="\t")
@@ -173,9 +173,9 @@ def test_a_progress_bar_shows_on_a_terminal():
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_runs_when_installed_outside_the_checkout(source, clean, tmp_path):
+def test_it_runs_when_installed_with_no_compiler(source, clean, tmp_path):
     def call(*command):
-        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, env=NO_COMPILER)
 
     copy, uv = copy_of_project(tmp_path), [sys.executable, "-m", "uv"]
     call(*uv, "venv", "--python", sys.executable, "venv")

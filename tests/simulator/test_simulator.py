@@ -86,8 +86,9 @@ def test_a_seed_replays_the_same_history_in_another_process():
     script = (
         "from tests.simulator.run import simulate\n"
         "for world in map(simulate, (0, 1, 2)):\n"
-        "    print([entry.record for entry in world.kafka.committed(*world.kafka.counts)\n"
-        "           if not entry.record.topic.endswith('nodes')])"
+        "    records = [entry.record for entry in world.kafka.committed(*world.kafka.counts)]\n"
+        "    print([(r.source, r.at, r.key, r.value, r.headers) for r in records\n"
+        "           if not r.topic.endswith('nodes')])"
     )
     histories = {
         subprocess.check_output(
