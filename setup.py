@@ -10,7 +10,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, PlatformError
 
-# None of these may define a msgspec Struct, whose annotations mypyc would erase.
+# None of these may define a class that msgspec decodes, as mypyc would erase its annotations.
 COMPILED = [
     "backends/kafka/packing.py",
     "backends/kafka/unpacking.py",

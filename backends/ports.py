@@ -1,8 +1,6 @@
 """All that a worker asks of Kafka and of Redis. Any method may raise `Unavailable`."""
 
 import asyncio
-
-# So many records, and all that the rules make of them, fit in a processor's own cache.
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -11,6 +9,7 @@ from ..engine.state import Changes
 from ..engine.step import DueEntry
 from ..schemas.errors import Unavailable
 
+# So many records, and all that the rules make of them, fit in a processor's own cache.
 SLICE_RECORDS = 256
 
 

@@ -37,7 +37,7 @@ from .bench import (
     written,
 )
 
-EVENTS = 300_000
+EVENTS = 600_000
 WHOLE = (0.1, 0.97)
 MEASURES = {}
 
@@ -152,18 +152,18 @@ def sizes(bench):
         template = (
             b'{"mergeNodeId":"wide","executionId":"j%d","branchIndex":%d,"expectedBranchCount":%d}'
         )
-        joins = range(200_000 // branches)
+        joins = range(EVENTS // branches)
         records = (
             (b"j%d" % join, template % (join, index, branches))
             for join in joins
             for index in range(branches)
         )
-        return on_backlog(bench, records, 200_000, {"_id": "wide"}, span=(0.01, 1)).total_us
+        return on_backlog(bench, records, EVENTS, {"_id": "wide"}, span=(0.01, 1)).total_us
 
     def many(count):
         nodes = [NODE | {"_id": f"n{n}"} for n in range(count)]
         return on_backlog(
-            bench, pairs(100_000, node=lambda n: b"n%d" % (n % count)), 200_000, *nodes
+            bench, pairs(EVENTS // 2, node=lambda n: b"n%d" % (n % count)), EVENTS, *nodes
         ).total_us
 
     def shared_by(workers):
@@ -190,10 +190,12 @@ def waiting(bench):
     with bench.deployment() as deployment:
         empty = redis_bytes(deployment)
         drain(bench, deployment, (event(n, b"A") for n in range(100_000)), 100_000)
-        few = drain(bench, deployment, pairs(100_000, first=2_000_000), 200_000)
+        each = (redis_bytes(deployment) - empty) / 100_000
+        few = drain(bench, deployment, pairs(EVENTS // 2, first=2_000_000), EVENTS)
+        before = redis_bytes(deployment)
         drain(bench, deployment, (event(n, b"A") for n in range(100_000, 1_000_000)), 900_000)
-        each = (redis_bytes(deployment) - empty) / 1_000_000
-        many = drain(bench, deployment, pairs(100_000, first=3_000_000), 200_000)
+        each = max(each, (redis_bytes(deployment) - before) / 900_000)
+        many = drain(bench, deployment, pairs(EVENTS // 2, first=3_000_000), EVENTS)
         (worker,) = deployment.workers(1)
         before = cpu_s(worker)
         time.sleep(6)

@@ -32,7 +32,7 @@ NEVER: Final = 2**53
 # Later than any time in a file.
 END_OF_TIME_MS: Final = NEVER // RANKS - 1
 
-# A copy of a blank one is made in two thirds of the time of a new one.
+# A copy of a blank one is made faster than a new one.
 _new_hasher: Final = blake2b(digest_size=16).copy
 
 

@@ -1,8 +1,8 @@
 """One step of the rules, and the interface that joins and the accumulator share.
 
 The rules do no I/O. They are generators that yield the keys they want; whoever runs them puts the
-values in `Step.loaded` and resumes them. A store may answer only the first of those keys, if the
-values are large. The rules stop early when the step is full, and `Step.taken` says how far they got.
+values in `Step.loaded` and resumes them. If the values are large, a store may leave out any but
+the first. The rules stop early when the step is full, and `Step.taken` says how far they got.
 """
 
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple, Protocol, final
 
 from ..schemas.limits import MIB
-from .records import Output, Record, header
+from .records import Output, Record, header, headers_bytes
 from .state import NEVER, Changes, timed
 
 FULL_STEP_BYTES: Final = 4 * MIB
@@ -114,7 +114,9 @@ class Step:
 
     def publish(self, output: Output) -> None:
         self.outputs.append(output)
-        self.size += 0 if output.value is None else len(output.value)
+        self.size += len(output.key or b"") + len(output.value or b"")
+        if output.headers:
+            self.size += headers_bytes(output.headers)
 
     def reject(self, output: Output) -> None:
         """Publish a discard or a dead letter."""

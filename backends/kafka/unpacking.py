@@ -1,4 +1,4 @@
-"""Kafka's record batches, made into records. aiokafka's own codec takes four times as long."""
+"""Kafka's record batches, made into records. aiokafka's codec makes several more objects for each."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, Final, final
@@ -57,10 +57,13 @@ class Packed:
         return Reader(self._body, 40)
 
     def read(self, reader: Reader, topic: str, origin: str) -> Record:
-        for _ in range(3):  # its length, its attributes and its own time
-            reader.read_number()
+        length = reader.read_number()
+        end = reader.at + length
+        reader.at += 1  # its attributes
+        reader.read_number()  # its own time
         offset = self.first_offset + int(reader.read_number())
         key, value, headers = reader.read_bytes(), reader.read_bytes(), reader.read_headers()
+        reader.at = end
         exact_time = self.attributes & _LOG_APPEND_TIME != 0
         return Record(topic, origin, offset, self.at, key, value, headers, exact_time)
 

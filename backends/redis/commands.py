@@ -1,4 +1,4 @@
-"""Commands of thousands of arguments, in Redis's protocol. hiredis packs them several times slower."""
+"""Commands of thousands of arguments, in Redis's protocol. hiredis would want a list of them first."""
 
 from typing import Final, final
 

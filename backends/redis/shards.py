@@ -6,7 +6,7 @@
 | `:due:<index>` | zset | an index's keys, by due                                               |
 | `:indexes`     | zset | the indexes, by their earliest due                                    |
 
-What every event needs is done with plain commands, as Lua costs more than all of them together.
+What every event needs is done with plain commands, as Lua makes Redis take twice as long.
 A read brings the copy's status with it. A write watches `:state`, reads the status, and then makes
 its changes in one `MULTI`.
 """
@@ -153,6 +153,10 @@ class RedisCopy(RedisView):
             await self._read(self._reading())
             raise Unavailable(f"{self._name} changed in Redis while it was being written")
         if errors := [reply for reply in replies if isinstance(reply, Exception)]:
+            # Redis has run the other commands all the same, so recovery must not trust this copy.
+            await self._server.ask(
+                self._base, Command(b"HDEL", self._state, b".deployment").packed()
+            )
             raise Unavailable(f"Redis refused a write to {self._name}: {errors[0]}")
         return replies[-1]
 

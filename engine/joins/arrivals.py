@@ -1,7 +1,7 @@
 """Records become arrivals: events that are valid, and know where they came from."""
 
 from collections.abc import Callable
-from typing import Any, Final, Literal, NamedTuple, cast, final
+from typing import Any, Final, Literal, cast, final
 
 from msgspec import UNSET, msgpack
 from mypy_extensions import mypyc_attr
@@ -11,20 +11,13 @@ from ...schemas.events import Event, EventType, Reason, Status, salvage_ids
 from ...schemas.jsontext import ANY_VALUE, RAW_VALUE
 from ...schemas.limits import MAX_EVENT_BYTES
 from ...schemas.parsing import parse, parse_event
-from ..nodes.bindings import Binding, Feed
+from ..nodes.bindings import Binding, Via
 from ..nodes.catalog import Catalog, Subscription
 from ..records import Output, Record, passed_on
 from .join import Slot
 
 # Whether a record on a user's topic is new to a subscription.
 Unseen = Callable[[Subscription, Record], bool]
-
-
-class Via(NamedTuple):
-    """The feed that made an event, and the definition that it was read with."""
-
-    feed: Feed
-    definition: bytes
 
 
 @final

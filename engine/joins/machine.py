@@ -15,7 +15,7 @@ from ...schemas.events import Event, Status
 from ...schemas.jsontext import dumps
 from ...schemas.limits import MAX_RESULT_BYTES
 from ...schemas.results import Outcome
-from ..nodes.bindings import Feed
+from ..nodes.bindings import Feed, Via
 from ..nodes.catalog import Catalog
 from ..nodes.plan import Plan
 from ..records import Output, Record, header, passed_on, trace_headers
@@ -23,7 +23,7 @@ from ..state import due_at, remembered
 from ..step import JoinSpan, Loads, Step, Tally
 from . import admission
 from .admission import Refusal
-from .arrivals import Arrival, Via, pack
+from .arrivals import Arrival, pack
 from .join import Join, Queue, Slot
 from .ledger import PAGE_BYTES, Ledger
 from .results import OUTGROWN, Ending, as_event, build_result

@@ -22,7 +22,7 @@ OUTGROWN: Final = f"the result would be larger than {MAX_RESULT_BYTES:,} bytes"
 # The least that a branch adds to a result, besides its name and payload.
 BRANCH_BYTES: Final = len(dumps(Branch(0, "", "success", Raw(), format_time(0))))
 
-# How the times of recent seconds start. `lru_cache` would take as long as all the rest of a time.
+# How the times of recent seconds start. `lru_cache` would be a call out of compiled code.
 _SECONDS: Final[dict[int, bytes]] = {}
 _MOST_SECONDS: Final = 4096
 _INDEX: Final = attrgetter("index")
@@ -66,7 +66,7 @@ def build_result(plan: Plan, execution: bytes, join: Join, ending: Ending) -> by
 def _json(
     plan: Plan, execution: bytes, ending: Ending, reports: list[Report], context: bytes | None
 ) -> bytes:
-    """What `dumps` would make of the `Result`, in a third of the time."""
+    """What `dumps` would make of the `Result`, without its objects."""
     out = BytesWriter()
     out.write(b'{"mergeNodeId":')
     _write_string(out, plan.id.encode())

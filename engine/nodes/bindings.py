@@ -20,6 +20,13 @@ class Feed(NamedTuple):
     topic: str | None
 
 
+class Via(NamedTuple):
+    """The feed that made an event, and the definition that it was read with."""
+
+    feed: Feed
+    definition: bytes
+
+
 class Binding:
     def __init__(self, given: Input | Trigger, type: EventType, field: str) -> None:
         self.field = field

@@ -2,9 +2,11 @@ import json
 
 import pytest
 
+from fanin.engine.joins.rules import JoinRules
 from fanin.engine.records import header
+from fanin.engine.step import FULL_STEP_BYTES, Step
 from fanin.schemas.limits import MAX_EVENT_BYTES, MAX_RECORD_BYTES, MAX_RESULT_BYTES
-from tests.support import Joins, chained, event, node
+from tests.support import Joins, catalog_of, chained, event, node, record
 
 
 def raw_event(payload):
@@ -163,3 +165,11 @@ def test_long_names_count_towards_a_results_size():
     joins.send(*(event("é" * 250 + str(n)) for n in range(14_000)))
     (failed,) = (output for output in joins.outputs if output.topic == "fanin.failed")
     assert len(failed.value) < MAX_RESULT_BYTES * 1.02
+
+
+def test_the_headers_of_refused_events_fill_a_step_too():
+    step, headers = Step(0), [("padding", bytes(900_000))]
+    records = [record(event("A", n, "unknown"), headers=headers) for n in range(100)]
+    for keys in JoinRules(catalog_of(node())).take(step, records):
+        step.supply(dict.fromkeys(keys))
+    assert step.taken == len(step.outputs) == FULL_STEP_BYTES // 900_000 + 1

@@ -2,6 +2,7 @@
 
 import pytest
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
+from aiokafka.record.util import calc_crc32c
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -61,6 +62,14 @@ def test_a_slice_of_compressed_records_is_bounded_in_bytes():
     sizes = [len(own) * 300_000 for *_, own in Committed(PARTITION, 0, data, []).slices(256)]
     assert sum(sizes) == 50 * 300_000
     assert max(sizes) <= SLICE_BYTES + 300_000
+
+
+def test_a_records_unused_attributes_are_passed_over():
+    data = bytearray(theirs([(b"k", b"v", [])] * 2))
+    data[62] = 0x80
+    data[17:21] = calc_crc32c(bytes(data[21:])).to_bytes(4)
+    ((_, _, records),) = Committed(PARTITION, 0, bytes(data), []).slices(9)
+    assert [(r.offset, r.key, r.value) for r in records] == [(0, b"k", b"v"), (1, b"k", b"v")]
 
 
 def test_a_damaged_batch_is_refused():

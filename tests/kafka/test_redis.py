@@ -127,6 +127,15 @@ async def test_a_write_does_nothing_after_a_change_since_its_check(
         assert not client.hexists("p:{join.0}:state", "k")
 
 
+async def test_a_copy_is_not_trusted_after_a_write_that_partly_failed(server, deployment):
+    copy = await claimed(server)
+    with deployment.redis() as client:
+        client.set("p:{join.0}:due:Jn", "someone else's")
+    with pytest.raises(Unavailable, match="WRONGTYPE"):
+        await copy.store({b"Jn\0e": timed(5, b"")}, 1, 1)
+    assert not (await copy.claim()).of_this_deployment
+
+
 async def test_an_idle_connection_that_redis_closed_fails_no_call(server, deployment):
     copy = await claimed(server)
     with deployment.redis() as client:
