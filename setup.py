@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
@@ -24,6 +25,7 @@ COMPILED = [
     "engine/joins/machine.py",
     "engine/joins/results.py",
     "engine/joins/rules.py",
+    "engine/joins/slots.py",
     "engine/joins/stored.py",
     "engine/joins/verdict.py",
     "engine/nodes/plan.py",
@@ -69,7 +71,12 @@ def translate(folder):
     options = ["--explicit-package-bases", "--ignore-missing-imports", "--follow-imports=silent"]
     with chdir(folder):
         paths = [f"fanin/{path}" for path in COMPILED]
-        return mypycify([*options, *paths], target_dir=str(folder / "c"), group_name=LIBRARY)
+        extensions = mypycify([*options, *paths], target_dir=str(folder / "c"), group_name=LIBRARY)
+    if sys.platform == "linux":
+        for extension in extensions:
+            # Most of the time goes on short calls into Python's own library.
+            extension.extra_compile_args = [*extension.extra_compile_args, "-fno-plt"]
+    return extensions
 
 
 setup(ext_modules=[Extension(LIBRARY, [])], cmdclass={"build_ext": Compile})

@@ -8,9 +8,11 @@ from ..engine.records import Output, Record
 from ..engine.state import Changes
 from ..engine.step import DueEntry
 from ..schemas.errors import Unavailable
+from ..schemas.limits import MIB
 
 # So many records, and all that the rules make of them, fit in a processor's own cache.
 SLICE_RECORDS = 256
+FETCH_BYTES = MIB
 
 
 class Fenced(Unavailable):
@@ -45,7 +47,11 @@ OnRefused = Callable[[Output, str], Output]
 
 class Reader(Protocol):
     async def fetch(
-        self, positions: Mapping[Partition, int], wait_s: float, wake: asyncio.Future[None] | None
+        self,
+        positions: Mapping[Partition, int],
+        wait_s: float,
+        wake: asyncio.Future[None] | None,
+        most_bytes: int = FETCH_BYTES,
     ) -> Iterator[Fetched]:
         """Whatever has come at these positions, after waiting at most `wait_s` or until woken.
 

@@ -9,9 +9,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple, Protocol, final
 
+from librt.strings import BytesWriter
+
 from ..schemas.limits import MIB
 from .records import Output, Record, header, headers_bytes
-from .state import NEVER, Changes, timed
+from .state import NEVER, Changes, is_timed, timed
 
 FULL_STEP_BYTES: Final = 4 * MIB
 
@@ -63,11 +65,17 @@ class Step:
         self.changes: Changes = {}
         self.outputs: list[Output] = []
         self.forwards: list[tuple[int, bytes]] = []
+        # For writing one value after another, without growing a buffer for each.
+        self._scratch = BytesWriter()
         self.size = 0
         self.taken = 0
         # The earliest due that this step has set. It must be handled before anything later is.
         self.earliest = NEVER
         self.tally = tally or Tally()
+
+    def scratch(self) -> BytesWriter:
+        self._scratch.truncate(0)
+        return self._scratch
 
     def need(self, keys: Iterable[bytes]) -> Loads:
         missing = list(keys)
@@ -90,12 +98,23 @@ class Step:
         else:
             self.loaded = values
 
-    def pass_on(self, changes: Changes) -> int:
-        """Add its changes to those of earlier steps. Returns the bytes of all that it has made."""
+    def pass_on(self, changes: Changes, created: set[bytes]) -> int:
+        """Add its changes to those of earlier steps. Returns the bytes of all that it has made.
+
+        `created` has the keys that the store lacks. Such an entry needs no deleting.
+        """
         size = self.size
         for key, value in self.changes.items():
-            changes[key] = value
-            size += 0 if value is None else len(value)
+            if value is not None:
+                if is_timed(key) and self.loaded.get(key, b"") is None and key not in changes:
+                    created.add(key)
+                changes[key] = value
+                size += len(value)
+            elif key in created:
+                created.remove(key)
+                del changes[key]
+            else:
+                changes[key] = None
         return size
 
     def count_taken(self, records: list[Record], inbox: str) -> None:

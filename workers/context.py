@@ -15,6 +15,8 @@ from .metrics import Metrics
 # A transaction costs as much as a hundred events, so batches are left to grow between commits.
 COMMITS_PER_S = 240
 COMMIT_BURST_S = 0.1
+# Shards that are behind take turns, so that their transactions can be large and memory stay small.
+CATCHING_UP_AT_ONCE = 3
 
 
 class Pace:
@@ -42,6 +44,9 @@ class Context:
     view: Callable[[int], StateView]
     metrics: Metrics
     pace: Pace = field(default_factory=Pace)
+    catching_up: asyncio.Semaphore = field(
+        default_factory=lambda: asyncio.Semaphore(CATCHING_UP_AT_ONCE)
+    )
     # Set while no rebalance is under way.
     dealt: asyncio.Event = field(default_factory=asyncio.Event)
     # The partition count of each source. Replaced, never changed in place.

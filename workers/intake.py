@@ -33,10 +33,8 @@ class Intake:
 
     @property
     def behind(self) -> bool:
-        """Whether the last fetch left more to be taken or read."""
-        return bool(self.backlog) or any(
-            self._fetched_to[p] < end for p, end in self._readable.items()
-        )
+        """Whether the last fetch left more to be read."""
+        return any(self._fetched_to[p] < end for p, end in self._readable.items())
 
     def close(self) -> None:
         self._reader.close()
@@ -63,11 +61,11 @@ class Intake:
                 p: checkpoint.positions.setdefault(p, 0) for p in [*own, self.inbox]
             }
 
-    async def fill(self, wait_s: float, wake: asyncio.Future[None]) -> None:
-        if not self.unpack():
-            self._readable = {}
-            self._slices = await self._reader.fetch(self._fetched_to, wait_s, wake)
-            self.unpack()
+    async def fill(self, wait_s: float, wake: asyncio.Future[None] | None, most_bytes: int) -> None:
+        """All of the last fetch must have been taken."""
+        self._readable = {}
+        self._slices = await self._reader.fetch(self._fetched_to, wait_s, wake, most_bytes)
+        self.unpack()
 
     def unpack(self) -> bool:
         """If the backlog is empty, put the next of what was fetched in it. False if it stays empty."""

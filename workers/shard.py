@@ -18,11 +18,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 
 from ..backends.checkpoint import Checkpoint, Revisit, encode_checkpoint
-from ..backends.ports import Partition, Producer
+from ..backends.ports import FETCH_BYTES, Partition, Producer
 from ..engine.nodes.catalog import Catalog
 from ..engine.records import Record
 from ..engine.state import last_due_at, time_of
-from ..engine.step import FULL_STEP_BYTES, Rules
+from ..engine.step import Rules
+from ..schemas.limits import MIB
 from .context import Context
 from .horizons import Horizon, Horizons
 from .intake import Intake
@@ -31,7 +32,9 @@ from .transaction import Transaction
 
 log = logging.getLogger(__name__)
 
-LARGEST_BATCH = 8000
+LARGEST_BATCH = 32_000
+# A join that opens and ends within one transaction is never stored, so a backlog is taken in large ones.
+CATCH_UP_BYTES = 6 * MIB
 # Entries that are due, or to be revisited, are loaded all at once.
 MOST_ENTRIES = 1000
 # Far below the time after which the broker aborts a transaction.
@@ -112,12 +115,11 @@ class Shard:
         if self._wake.done():
             self._wake = loop.create_future()
         commits = self.commits
-        await intake.fill(0 if self._busy else max(self._sweep_at - loop.time(), 0.001), self._wake)
-        catalog = await context.catalog() if intake.backlog else context.nodes.catalog
-        intake.follow(catalog)
-        rules = context.rules(catalog, intake.unseen)
-        if intake.backlog or intake.unsaved:
-            await self._take(rules)
+        if intake.behind:
+            async with context.catching_up:
+                catalog, rules = await self._read_and_take(CATCH_UP_BYTES)
+        else:
+            catalog, rules = await self._read_and_take(FETCH_BYTES)
         self._may_have_due |= self._horizons.reach(intake.checkpoint.positions[intake.inbox])
         # A horizon vouches only for nodes as new as those that its round saw.
         self._busy = catalog is not context.nodes.catalog
@@ -130,9 +132,24 @@ class Shard:
         else:
             await context.pace.after_commit()
 
-    async def _take(self, rules: Rules) -> None:
+    async def _read_and_take(self, most_bytes: int) -> tuple[Catalog, Rules]:
+        context, intake, loop = self._context, self.intake, asyncio.get_running_loop()
+        if intake.behind:
+            # The answer is sure to come, and must be taken in this turn.
+            await intake.fill(POLL_S, None, most_bytes)
+        else:
+            wait_s = 0 if self._busy else max(self._sweep_at - loop.time(), 0.001)
+            await intake.fill(wait_s, self._wake, most_bytes)
+        catalog = await context.catalog() if intake.backlog else context.nodes.catalog
+        intake.follow(catalog)
+        rules = context.rules(catalog, intake.unseen)
+        while intake.unpack() or intake.unsaved:
+            await self._take(rules, 2 * most_bytes)
+        return catalog, rules
+
+    async def _take(self, rules: Rules, most_bytes: int) -> None:
         intake, transaction, room = self.intake, self._begin(), self._tenure.batch
-        while room and transaction.size <= FULL_STEP_BYTES and intake.unpack():
+        while room and transaction.size <= most_bytes and intake.unpack():
             taken = await self._take_slice(transaction, rules, intake.backlog[:room])
             del intake.backlog[:taken]
             room -= taken

@@ -22,6 +22,7 @@ class Transaction:
         self._producer = producer
         self._copy = copy
         self.changes: Changes = {}
+        self._created: set[bytes] = set()
         self.tally = Tally()
         self.size = 0
 
@@ -34,7 +35,7 @@ class Transaction:
         for keys in loads:
             if unknown := step.recall(self.changes, keys):
                 step.supply(await self._copy.load(unknown))
-        self.size += step.pass_on(self.changes)
+        self.size += step.pass_on(self.changes, self._created)
         self.tally.counts["forwards",] += len(step.forwards)
         inbox = self._context.topics.inbox(self._context.kind)
         forwards = [Output(inbox, None, message, (), shard) for shard, message in step.forwards]

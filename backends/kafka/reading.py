@@ -14,15 +14,13 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from ...schemas.errors import Unavailable
-from ...schemas.limits import MIB
-from ..ports import SLICE_RECORDS, Fetched, Partition
+from ..ports import FETCH_BYTES, SLICE_RECORDS, Fetched, Partition
 from .cluster import Address, Channel, Cluster, by_partition, by_topic
 from .unpacking import Committed
 
 log = logging.getLogger(__name__)
 
 EARLIEST, LATEST = -2, -1
-FETCH_BYTES = 2 * MIB
 LONG_POLL_MS = 2000
 RETRY_S = 0.25
 
@@ -79,9 +77,13 @@ class KafkaReader:
         self._troubled: set[Partition] = set()
 
     async def fetch(
-        self, positions: Mapping[Partition, int], wait_s: float, wake: asyncio.Future[None] | None
+        self,
+        positions: Mapping[Partition, int],
+        wait_s: float,
+        wake: asyncio.Future[None] | None,
+        most_bytes: int = FETCH_BYTES,
     ) -> Iterator[Fetched]:
-        self._start_polls(positions)
+        self._start_polls(positions, most_bytes)
         if wait_s and not any(poll.done() for poll in self._polls.values()):
             waits: list[asyncio.Future[Any]] = [*self._polls.values(), *([wake] if wake else [])]
             await asyncio.wait(waits, timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
@@ -99,7 +101,7 @@ class KafkaReader:
             poll.cancel()
         self._channel.close()
 
-    def _start_polls(self, positions: Mapping[Partition, int]) -> None:
+    def _start_polls(self, positions: Mapping[Partition, int], most_bytes: int) -> None:
         grouped: dict[Address | None, dict[Partition, int]] = defaultdict(dict)
         # A broker fills its answer in the order asked, so no partition may always be last.
         for partition in random.sample(list(positions), len(positions)):
@@ -113,7 +115,8 @@ class KafkaReader:
                 self._channel.drop(leader)
                 poll = None
             if poll is None:
-                work = self._poll(leader, own) if leader else self._find_leaders(own)
+                share = max(most_bytes // len(grouped), FETCH_BYTES)
+                work = self._poll(leader, own, share) if leader else self._find_leaders(own)
                 self._polls[leader], self._polled[leader] = asyncio.create_task(work), own
 
     async def _find_leaders(self, partitions: Collection[Partition]) -> list[_Answer]:
@@ -124,10 +127,14 @@ class KafkaReader:
         self._troubled = {p for p in partitions if self._cluster.known_leader(p) is None}
         return []
 
-    async def _poll(self, leader: Address, positions: dict[Partition, int]) -> list[_Answer]:
-        rows = {partition: (offset, FETCH_BYTES) for partition, offset in positions.items()}
+    async def _poll(
+        self, leader: Address, positions: dict[Partition, int], most_bytes: int
+    ) -> list[_Answer]:
+        rows = {partition: (offset, most_bytes) for partition, offset in positions.items()}
         try:
-            response = await self._channel.send(leader, _request(by_topic(rows), LONG_POLL_MS))
+            response = await self._channel.send(
+                leader, _request(by_topic(rows), LONG_POLL_MS, most_bytes)
+            )
         except Unavailable as error:
             log.warning("cannot read: %s", error)
             self._troubled.update(positions)
@@ -144,8 +151,8 @@ class KafkaReader:
         return answers
 
 
-def _request(topics: Any, wait_ms: int) -> Any:
-    return FetchRequest(wait_ms, 1, FETCH_BYTES, _READ_COMMITTED, topics)
+def _request(topics: Any, wait_ms: int, most_bytes: int = FETCH_BYTES) -> Any:
+    return FetchRequest(wait_ms, 1, most_bytes, _READ_COMMITTED, topics)
 
 
 async def _slices(

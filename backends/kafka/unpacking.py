@@ -100,7 +100,9 @@ class Committed:
         topic, origin = self._partition.topic, str(self._partition)
         start, size = self._start, 0
         records: list[Record] = []
-        for batch in self._batches:
+        self._batches.reverse()
+        while self._batches:
+            batch = self._batches.pop()
             reader = batch.open()
             for _ in range(batch.count):
                 before = reader.at

@@ -14,7 +14,7 @@ from librt.strings import BytesWriter, read_i64_be, read_u32_be
 from ...engine.state import FORGET_BYTES
 from .commands import Command, Edit
 
-MARKS_PER_BUCKET: Final = 6
+MARKS_PER_BUCKET: Final = 4
 
 _DIGEST_BYTES: Final = 16
 _VALUE_BYTES: Final = 15

@@ -14,7 +14,7 @@ from ...schemas.parsing import parse, parse_event
 from ..nodes.bindings import Binding, Via
 from ..nodes.catalog import Catalog, Subscription
 from ..records import Output, Record, passed_on
-from .join import Slot
+from .slots import Slot
 
 # Whether a record on a user's topic is new to a subscription.
 Unseen = Callable[[Subscription, Record], bool]

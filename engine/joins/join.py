@@ -9,7 +9,6 @@ from mypy_extensions import mypyc_attr
 
 from ...schemas.events import Status
 from ..records import Headers
-from ..state import mark_key
 
 # The index of the report that holds an `open` event's payload.
 CONTEXT: Final = -1
@@ -80,22 +79,3 @@ class Queue:
         self.since = since
         self.length = length
         self.serial = serial
-
-
-@final
-@mypyc_attr(acyclic=True)
-class Slot:
-    """What one node has of one execution, during one step."""
-
-    def __init__(self, node_id: str, execution: bytes, key: bytes) -> None:
-        self.node_id = node_id
-        self.execution = execution
-        self.key = key
-        self.marker_key = mark_key(key)
-        self.join: Join | None = None
-        self.queue: Queue | None = None
-        self.is_read = False
-        self.was_stored = False
-        # It came with pages, and so may have branches that are not loaded.
-        self.was_paged = False
-        self.has_changed = False

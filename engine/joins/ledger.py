@@ -7,7 +7,8 @@ from ..nodes.plan import Plan
 from ..state import NEVER, UNINDEXED, due_at
 from ..step import Loads, Step
 from .admission import identity
-from .join import CONTEXT, Join, Slot
+from .join import CONTEXT, Join
+from .slots import NodeView, Slot
 from .stored import (
     branch_key,
     decode_page,
@@ -16,7 +17,6 @@ from .stored import (
     encode_slot,
     page_key,
     page_keys,
-    slot_key,
 )
 
 # An event rewrites its join's slot, so a slot is kept below this, however large the join is.
@@ -28,23 +28,21 @@ class Ledger:
     def __init__(self, step: Step, catalog: Catalog) -> None:
         self._step = step
         self._catalog = catalog
-        self._families = catalog.families
-        self._depths = catalog.depths
+        self._nodes: dict[str, NodeView] = {}
         self._slots: dict[bytes, Slot] = {}
         # The keys of all slots so far, and of their markers.
         self.keys: list[bytes] = []
 
     def place(self, node_id: str, execution: bytes) -> Slot:
         """A slot that is yet to be read. Those that chains link it to are noted with it."""
-        if self._families:
-            for name in self._families.get(node_id, []):
-                self._slot(name, execution)
-        return self._slot(node_id, execution)
+        slot = self._slot(node_id, execution)
+        for name in slot.node.linked:
+            self._slot(name, execution)
+        return slot
 
     def family_keys(self, slot: Slot) -> list[bytes]:
         """The keys that must be loaded before this slot is touched."""
-        names = self._families.get(slot.node_id, [slot.node_id])
-        family = [self._slot(name, slot.execution) for name in names]
+        family = [slot, *[self._slot(name, slot.execution) for name in slot.node.linked]]
         return [key for member in family for key in (member.key, member.marker_key)]
 
     def read(self, slot: Slot) -> Slot:
@@ -102,7 +100,9 @@ class Ledger:
             if not slot.has_changed:
                 continue
             if slot.join is not None or slot.queue is not None:
-                changes[slot.key] = encode_slot(self._due(slot), slot.join, slot.queue)
+                changes[slot.key] = encode_slot(
+                    self._step.scratch(), self._due(slot), slot.join, slot.queue
+                )
             elif slot.was_stored:
                 changes[slot.key] = None
 
@@ -112,13 +112,16 @@ class Ledger:
         if slot.join.deadline is None:
             return NEVER
         # Held events have rank 0. Of equal deadlines, the upstream one comes first.
-        return due_at(slot.join.deadline, 1 + self._depths.get(slot.node_id, 0))
+        return due_at(slot.join.deadline, 1 + slot.node.depth)
 
     def _slot(self, node_id: str, execution: bytes) -> Slot:
-        key = slot_key(node_id, execution)
+        node = self._nodes.get(node_id)
+        if node is None:
+            node = self._nodes[node_id] = NodeView(node_id, self._catalog)
+        key = node.key_start + execution
         slot = self._slots.get(key)
         if slot is None:
-            slot = self._slots[key] = Slot(node_id, execution, key)
+            slot = self._slots[key] = Slot(node, execution, key)
             self.keys.append(key)
             self.keys.append(slot.marker_key)
         return slot

@@ -24,9 +24,10 @@ from ..step import JoinSpan, Loads, Step, Tally
 from . import admission
 from .admission import Refusal
 from .arrivals import Arrival, pack
-from .join import Join, Queue, Slot
+from .join import Join, Queue
 from .ledger import PAGE_BYTES, Ledger
 from .results import OUTGROWN, Ending, as_event, build_result
+from .slots import Slot
 from .stored import (
     branch_key,
     decode_marker,
@@ -38,7 +39,6 @@ from .verdict import verdict
 # Each input of a node up to this size may become a label of a metric.
 MOST_INPUTS_COUNTED: Final = 100
 
-_NO_NODES: Final[list[str]] = []
 _CHAINED_STATUS: Final[dict[Outcome, Status]] = {"merged": "success", "skipped": "skipped"}
 _ORDERED: Final[dict[str | None, Outcome]] = {"cancel": "cancelled", "release": "merged"}
 
@@ -48,14 +48,13 @@ class Machine:
     def __init__(self, step: Step, catalog: Catalog) -> None:
         self._step = step
         self._catalog = catalog
-        self._current, self._moves, self._above = catalog.current, catalog.moves, catalog.above
         self.ledger = Ledger(step, catalog)
         # Everything up to this time has been seen, so an event of this time waits for nothing.
         self.settled_ms = -1
 
     def arrive(self, arrived: Arrival) -> Loads:
         slot = self.ledger.read(arrived.slot)
-        if slot.join is not None and slot.node_id in self._moves:
+        if slot.join is not None and slot.node.has_moves:
             yield from self.move(slot)
         if self._must_wait(arrived, slot):
             self._hold(arrived, slot)
@@ -134,10 +133,10 @@ class Machine:
         return [branch_key(slot.marker_key, branch)] if isinstance(branch, int | str) else []
 
     def _plan_of(self, slot: Slot, join: Join) -> Plan:
-        plan = self._current.get(slot.node_id)
+        plan = slot.node.current
         if plan is not None and plan.version == join.version:
             return plan
-        return self._catalog.plan(slot.node_id, join.version)
+        return self._catalog.plan(slot.node.id, join.version)
 
     def _note_deadline(self, join: Join) -> None:
         if join.deadline is not None and (due := due_at(join.deadline, 1)) < self._step.earliest:
@@ -154,7 +153,7 @@ class Machine:
         if slot.queue is not None and slot.queue.since <= record.at:
             return True
         # A timeout upstream would reach this join first.
-        for name in self._above.get(slot.node_id, _NO_NODES):
+        for name in slot.node.above:
             above = self.ledger.relative(slot, name)
             if above.join is not None and _is_overdue(above.join, record.at):
                 return True
@@ -177,13 +176,13 @@ class Machine:
     def _listens(self, plan: Plan, via: Via) -> bool:
         """Whether a join on this version takes an event that a topic or a chain made."""
         if via.feed not in plan.feeds:
-            plan = self._current.get(plan.id, plan)
+            plan = self._catalog.current.get(plan.id, plan)
         return plan.feeds.get(via.feed) == via.definition
 
     def _plan_to_open(self, arrived: Arrival) -> Plan | None:
         """The version that this event opens a join on. If none, the event has been dealt with."""
         node_id, via = arrived.node_id, arrived.via
-        plan = self._current.get(node_id)
+        plan = arrived.slot.node.current
         if plan is None:
             if via is None:
                 self._refuse(arrived, Refusal("unknown_node", f"there is no node {node_id!r}"))
@@ -246,7 +245,7 @@ class Machine:
         if join.pages:
             yield from self.ledger.read_pages(slot, join)
             self.ledger.drop_pages(slot, plan, join)
-        text = build_result(plan, slot.execution, join, ending)
+        text = build_result(step, plan, slot.execution, join, ending)
         outcome, at = ending.outcome, ending.at
         step.publish(Output(plan.result_topics[outcome], key, text, join.trace or ()))
         _count(step.tally, slot, plan, join, ending)
@@ -255,7 +254,7 @@ class Machine:
         step.changes[slot.marker_key] = marker
         if ending.error == OUTGROWN:
             self._return_reports(plan, key.decode(), join)
-        for name in self._catalog.below.get(plan.id, _NO_NODES):
+        for name in slot.node.below:
             status = _CHAINED_STATUS.get(outcome, "failure")
             event = Event(name, key.decode(), "branch", plan.id, None, status, Raw(text))
             record = Record("", f"node:{plan.id}", 0, at, key, dumps(event), join.trace or ())

@@ -14,6 +14,7 @@ from ...schemas.results import Branch, MissingBranch, Outcome, Waiting, WaitingS
 from ...schemas.times import format_time
 from ..nodes.expressions import ExpressionFailed, Outgrown
 from ..nodes.plan import Plan
+from ..step import Step
 from ..varints import write_decimal
 from .bundles import build_bundles
 from .join import CONTEXT, Join, Report
@@ -42,7 +43,7 @@ class Ending:
         self.error: str | None = None
 
 
-def build_result(plan: Plan, execution: bytes, join: Join, ending: Ending) -> bytes:
+def build_result(step: Step, plan: Plan, execution: bytes, join: Join, ending: Ending) -> bytes:
     """A `Result` as JSON. All of the join's reports must be in `join.reports`."""
     context, reports = _sorted(join)
     if ending.released or ending.outcome not in ("merged", "skipped"):
@@ -52,22 +53,26 @@ def build_result(plan: Plan, execution: bytes, join: Join, ending: Ending) -> by
             raise Outgrown
         if plan.has_bundles and ending.outcome in ("merged", "timed_out"):
             _add_bundles(ending, plan, join, reports)
-        text = _json(plan, execution, ending, reports, context)
+        text = _json(step.scratch(), plan, execution, ending, reports, context)
         if len(text) > MAX_RESULT_BYTES:
             raise Outgrown
     except Outgrown:
         ending.outcome, ending.error, ending.bundles = "failed", OUTGROWN, None
         ending.missing = _missing(plan, join, reports)
         emptied = [Report(r.index, r.name, r.status, r.at, b"null", "", 0) for r in reports]
-        text = _json(plan, execution, ending, emptied, None)
+        text = _json(step.scratch(), plan, execution, ending, emptied, None)
     return text
 
 
 def _json(
-    plan: Plan, execution: bytes, ending: Ending, reports: list[Report], context: bytes | None
+    out: BytesWriter,
+    plan: Plan,
+    execution: bytes,
+    ending: Ending,
+    reports: list[Report],
+    context: bytes | None,
 ) -> bytes:
     """What `dumps` would make of the `Result`, without its objects."""
-    out = BytesWriter()
     out.write(b'{"mergeNodeId":')
     _write_string(out, plan.id.encode())
     out.write(b',"executionId":')

@@ -17,9 +17,9 @@ from .arrivals import (
     read_event,
     unpack,
 )
-from .join import Slot
 from .ledger import Ledger
 from .machine import Machine
+from .slots import Slot
 from .stored import is_slot_key, parts_of, waiting_index
 
 # What a record turns into: an event at home here, one for another shard, or a dead letter.

@@ -43,8 +43,7 @@ _OUTCOMES: Final[tuple[Outcome, ...]] = get_args(Outcome)
 _MARKER_CODES: Final = {outcome: _MARKER_FORMAT + code for code, outcome in enumerate(_OUTCOMES)}
 
 
-def encode_slot(due: int, join: Join | None, queue: Queue | None) -> bytes:
-    out = BytesWriter()
+def encode_slot(out: BytesWriter, due: int, join: Join | None, queue: Queue | None) -> bytes:
     write_i64_be(out, due)
     write_number(out, _FORMAT)
     write_number(out, int(join is not None))
@@ -182,14 +181,8 @@ def waiting_index(node_id: str) -> bytes:
 
 
 def slot_key(node_id: str, execution: bytes) -> bytes:
-    out = BytesWriter()
-    out.write(b"J")
-    for byte in node_id.encode():
-        # No node has a NUL in its id, but an event may name one that does, and must reach no other's slot.
-        out.append(byte or 1)
-    out.append(0)
-    out.write(execution)
-    return out.getvalue()
+    # No node has a NUL in its id, but an event may name one that does, and must reach no other's slot.
+    return waiting_index(node_id.replace("\0", "\1")) + b"\0" + execution
 
 
 def is_slot_key(key: bytes) -> bool:

@@ -196,7 +196,7 @@ class Reader:
     def __init__(self, cluster, link):
         self._cluster, self._link = cluster, link
 
-    async def fetch(self, positions, wait_s, wake):
+    async def fetch(self, positions, wait_s, wake, _most_bytes):
         logs, rng = self._cluster.logs, self._cluster.rng
         if wait_s and not any(logs[p].stable > offset for p, offset in positions.items()):
             grown = asyncio.get_running_loop().create_future()

@@ -1,0 +1,45 @@
+"""What a step holds for each node and execution that it touches."""
+
+from typing import final
+
+from mypy_extensions import mypyc_attr
+
+from ..nodes.catalog import Catalog
+from ..nodes.plan import Plan
+from ..state import mark_key
+from .join import Join, Queue
+from .stored import slot_key
+
+
+@final
+class NodeView:
+    """What the catalog has on one id, which may be no node's: looked up once, not for each event."""
+
+    def __init__(self, node_id: str, catalog: Catalog) -> None:
+        self.id = node_id
+        self.key_start = slot_key(node_id, b"")
+        self.current: Plan | None = catalog.current.get(node_id)
+        self.has_moves = node_id in catalog.moves
+        self.depth = catalog.depths.get(node_id, 0)
+        self.above = catalog.above.get(node_id, [])
+        self.below = catalog.below.get(node_id, [])
+        self.linked = catalog.families.get(node_id, [])
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Slot:
+    """What one node has of one execution, during one step."""
+
+    def __init__(self, node: NodeView, execution: bytes, key: bytes) -> None:
+        self.node = node
+        self.execution = execution
+        self.key = key
+        self.marker_key = mark_key(key)
+        self.join: Join | None = None
+        self.queue: Queue | None = None
+        self.is_read = False
+        self.was_stored = False
+        # It came with pages, and so may have branches that are not loaded.
+        self.was_paged = False
+        self.has_changed = False
