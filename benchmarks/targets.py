@@ -92,6 +92,7 @@ def redis_bytes(deployment):
 @measure
 def rates(bench):
     keyed = on_backlog(bench, pairs(EVENTS // 2), EVENTS)
+    apart = on_backlog(bench, pairs(EVENTS // 2, distance=EVENTS), EVENTS)
     with bench.deployment() as deployment:
         fill(deployment, pairs(EVENTS // 2), keyed=False)
         unkeyed = bench.watch(
@@ -114,6 +115,10 @@ def rates(bench):
     from_file, _, start_s = run_on_a_file(bench.folder, EVENTS)
     return {
         "keyed events a second": keyed.rate,
+        "every first event before any second one, over keyed": apart.rate / keyed.rate,
+        "worker MB, 300-byte events, keyed or not": max(
+            m.memory_mb for m in (keyed, apart, unkeyed)
+        ),
         "events not keyed, over keyed": unkeyed.rate / keyed.rate,
         "100,000 timeouts due together, over merged results": due.rate / (keyed.rate / 2),
         "merge commands for one key, over join events": merging.rate / keyed.rate,

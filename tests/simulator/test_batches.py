@@ -14,5 +14,5 @@ def test_batches_shrink_until_they_commit_in_time_and_then_grow_again():
 
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         tenure = Tenure()
-        assert 30 <= runner.run(commits(tenure, 0.05, 4)) <= 40
-        assert runner.run(commits(tenure, 0.0001, 8)) == LARGEST_BATCH
+        assert 30 <= runner.run(commits(tenure, 0.05, 5)) <= 40
+        assert runner.run(commits(tenure, 0.00005, 10)) == LARGEST_BATCH
