@@ -153,35 +153,37 @@ def run_on_a_file(folder, count, records=None):
 
 @measure
 def sizes(bench):
+    events = 400_000
+
     def scatter(branches):
         template = (
             b'{"mergeNodeId":"wide","executionId":"j%d","branchIndex":%d,"expectedBranchCount":%d}'
         )
-        joins = range(EVENTS // branches)
+        joins = range(events // branches)
         records = (
             (b"j%d" % join, template % (join, index, branches))
             for join in joins
             for index in range(branches)
         )
-        return on_backlog(bench, records, EVENTS, {"_id": "wide"}, span=(0.01, 1)).total_us
+        return on_backlog(bench, records, events, {"_id": "wide"}, span=(0.01, 1)).total_us
 
     def many(count):
         nodes = [NODE | {"_id": f"n{n}"} for n in range(count)]
         return on_backlog(
-            bench, pairs(EVENTS // 2, node=lambda n: b"n%d" % (n % count)), EVENTS, *nodes
+            bench, pairs(events // 2, node=lambda n: b"n%d" % (n % count)), events, *nodes
         ).total_us
 
     def shared_by(workers):
         with bench.deployment() as deployment:
             running, progress = deployment.workers(workers), read_so_far(deployment)
             # They share out the shards first, and stand still while the backlog is made.
-            records = list(pairs(EVENTS // 2))
+            records = list(pairs(events // 2))
             for worker in running:
                 worker.signal(signal.SIGSTOP)
             fill(deployment, records)
             for worker in running:
                 worker.signal(signal.SIGCONT)
-            return bench.watch(running, progress, EVENTS, EVENTS, WHOLE).total_us
+            return bench.watch(running, progress, events, events, WHOLE).total_us
 
     return {
         "CPU an event, 50,000 branches over 5,000": scatter(50_000) / scatter(5000),
@@ -214,10 +216,13 @@ def waiting(bench):
 @measure
 def memory(bench):
     large = b'"%b"' % (b"x" * 500_000)
+    measured = on_backlog(bench, pairs(600, distance=400, payload=large), 1200)
+    return {"worker MB, 500 KB events": measured.memory_mb}
+
+
+@measure
+def growth(bench):
     found = {
-        "worker MB, 500 KB events": on_backlog(
-            bench, pairs(600, distance=400, payload=large), 1200
-        ).memory_mb,
         "fanin run MB, 1,000,000 events that all wait": run_on_a_file(
             bench.folder, 10**6, (event(n, b"A") for n in range(10**6))
         )[1],

@@ -7,7 +7,7 @@
     5 commit   outputs, forwards, changes and the checkpoint, in one Kafka transaction
     6 store    the same changes in Redis, if that is still where it was
 
-Steps 2 to 4 are done a slice at a time, as many as one fetch has brought, and commit together.
+Steps 2 to 4 take a slice of the batch at a time, and `transaction.py` gathers what they make.
 A crash before 5 leaves nothing. A crash after 5 leaves Redis behind, and recovery copies the rest.
 Due entries, revisits and the sweep of old marks go through 3 to 6 in the same way.
 """

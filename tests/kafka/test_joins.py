@@ -12,7 +12,7 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.memory_records import MemoryRecords
 
 from fanin.backends.kafka.cluster import Cluster
-from fanin.backends.ports import Partition
+from fanin.backends.ports import SLICE_RECORDS, Partition
 from fanin.backends.settings import Settings
 from fanin.schemas.times import parse_time
 from tests.servers.deployment import http_get
@@ -249,6 +249,34 @@ def test_a_join_keeps_the_version_that_it_opened_with(deployment):
         for r in deployment.follow("merged").wait_for(2)
     }
     assert results == {b"old": ("wait_all", 3), b"new": ("first", 1)}
+
+
+def test_a_join_that_opens_and_ends_within_one_transaction_is_never_stored(deployment):
+    deployment.apply(node())
+    # A shard's first fetch brings them all, and it takes them in several slices.
+    joins = range(deployment.shards * SLICE_RECORDS * 2)
+    deployment.produce([event(branch, n) for branch in "AAB" for n in joins], key=keyed)
+    deployment.workers(1)
+    deployment.drain()
+    assert Counter(r.reason for r in deployment.follow("merged", "discarded").to_the_end()) == {
+        None: len(joins),
+        "duplicate": len(joins),
+    }
+    changes = deployment.follow("internal.join.changelog").to_the_end()
+    assert {change.key[:1] for change in changes if change.key != b"checkpoint"} == {b"m"}
+
+
+def test_a_backlog_of_many_fetches_leaves_one_result_a_join_and_no_slot(deployment):
+    deployment.apply(node())
+    joins, payload = range(deployment.shards * 2500), "x" * 2000
+    deployment.produce([event(b, n, payload=payload) for b in "AB" for n in joins], key=keyed)
+    deployment.workers(1)
+    deployment.drain()
+    assert sorted(int(r.key) for r in deployment.follow("merged", "discarded").to_the_end()) == [
+        *joins
+    ]
+    last = {r.key: r.raw for r in deployment.follow("internal.join.changelog").to_the_end()}
+    assert {value for key, value in last.items() if key.startswith(b"J")} == {None}
 
 
 def test_markers_are_swept_once_forgotten(deployment):
