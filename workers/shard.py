@@ -83,6 +83,8 @@ class Shard:
         self.intake: Intake
         # None until it has recovered; then as last committed.
         self.saved: Checkpoint | None = None
+        # For lag. The intake's own positions move before their commit, which may fail.
+        self.progress: dict[Partition, int] = {}
 
     @property
     def _most_entries(self) -> int:
@@ -145,6 +147,7 @@ class Shard:
         rules = context.rules(catalog, intake.unseen)
         while intake.unpack() or intake.unsaved:
             await self._take(rules, 2 * most_bytes)
+        self.progress = intake.progress()
         return catalog, rules
 
     async def _take(self, rules: Rules, most_bytes: int) -> None:

@@ -132,7 +132,7 @@ class Worker:
         self._metrics.lag.clear()
         positions: dict[Partition, int] = {}
         for shard in keeper.running:
-            positions |= (own := shard.intake.progress())
+            positions |= (own := shard.progress)
             lag = sum(max(0, shard.intake.ends.get(p, 0) - offset) for p, offset in own.items())
             self._metrics.lag.labels(shard.number).set(lag)
         if positions and positions != self._shown:
