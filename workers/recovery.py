@@ -20,6 +20,8 @@ async def restore(broker: Broker, changelog: Partition, copy: WorkingCopy) -> Ch
     claim = await copy.claim()
     # Not the last stable offset, which can still be below a commit that has returned.
     end = (await broker.high_watermarks([changelog]))[changelog]
+    # The copy's age must not rest on this machine's clock, which may have just been set.
+    await broker.tick()
     retention_ms = await broker.tombstone_retention_ms(changelog.topic)
 
     def may_miss_tombstones(complete_at_ms: int) -> bool:

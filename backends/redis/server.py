@@ -52,9 +52,12 @@ class Link:
 
     async def ask(self, commands: list[bytes]) -> list[Any]:
         """Send packed commands together, and read their replies."""
-        if self._used and not self._connection.is_connected:
-            # redis-py would connect anew, and the new connection would watch nothing.
-            raise ConnectionResetError("the connection was closed")
+        if not self._connection.is_connected:
+            if self._used:
+                # A new connection would watch nothing.
+                raise ConnectionResetError("the connection was closed")
+            # A send would connect by itself, but without asking Sentinel where to.
+            await self._connection.connect()
         self._used = True
         await self._connection.send_packed_command(commands, check_health=False)
         return [await self._connection.read_response() for _ in commands]
@@ -172,7 +175,6 @@ class RedisServer:
             )
         connection = idle.pop()
         if connection.is_connected and await _was_closed(connection):
-            # The next send connects anew.
             await connection.disconnect(nowait=True)
         return idle, connection
 

@@ -6,10 +6,13 @@ import select
 import shutil
 import subprocess
 import sys
+import sysconfig
 import termios
+from pathlib import Path
 
 import pytest
 
+from fanin import engine
 from tests.servers.deployment import FANIN, fanin
 from tests.support import NO_COMPILER, ROOT, copy_of_project, event, node
 
@@ -170,6 +173,14 @@ def test_a_progress_bar_shows_on_a_terminal():
     os.close(ours)
     os.close(theirs)
     assert child.returncode == 0
+
+
+def test_this_install_is_compiled_if_it_could_be():
+    is_editable = "site-packages" not in engine.__file__
+    compiler = os.environ.get("CC", sysconfig.get_config_var("CC")).split()[0]
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    can_compile = compiler != "false" and shutil.which(compiler) and has_headers
+    assert engine.is_compiled() == bool(can_compile and not is_editable)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -65,7 +65,8 @@ def test_prometheus_loads_the_alerts_and_scrapes_the_right_ports(services, tmp_p
     }
 
 
-def test_the_build_context_is_enough_to_build_the_package(tmp_path):
+def test_the_build_context_is_enough_to_build_the_package(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", "false")  # compiling would take a minute, and show nothing more
     lines = (ROOT / ".dockerignore").read_text().splitlines()
     paths = exclude_paths(str(ROOT), [line for line in lines if not line.startswith("#")])
     files = {path for path in paths if (ROOT / path).is_file()}
@@ -76,5 +77,5 @@ def test_the_build_context_is_enough_to_build_the_package(tmp_path):
     run(sys.executable, "-m", "uv", "build", "-q", "--wheel", "--python", sys.executable, tmp_path)
     with zipfile.ZipFile(*tmp_path.glob("dist/*.whl")) as wheel:
         packed = {name.removeprefix("fanin/") for name in wheel.namelist()}
-    assert {"cli/main.py", "backends/redis/lua/store.lua"} <= packed
-    assert {path for path in files if path.endswith(".py")} <= packed
+    assert {"cli/main.py", "backends/redis/lua/load.lua"} <= packed
+    assert {path for path in files if path.endswith(".py")} - packed == {"setup.py"}
