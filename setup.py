@@ -28,10 +28,12 @@ COMPILED = [
     "engine/joins/slots.py",
     "engine/joins/stored.py",
     "engine/joins/verdict.py",
+    "engine/local.py",
     "engine/nodes/plan.py",
     "engine/records.py",
     "engine/state.py",
     "engine/step.py",
+    "engine/unstored.py",
     "engine/varints.py",
     "schemas/parsing.py",
 ]

@@ -1,7 +1,7 @@
 """All that a worker asks of Kafka and of Redis. Any method may raise `Unavailable`."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from ..engine.records import Output, Record
@@ -10,8 +10,6 @@ from ..engine.step import DueEntry
 from ..schemas.errors import Unavailable
 from ..schemas.limits import MIB
 
-# So many records, and all that the rules make of them, fit in a processor's own cache.
-SLICE_RECORDS = 256
 FETCH_BYTES = MIB
 
 
@@ -125,7 +123,7 @@ class WorkingCopy(Protocol):
 
     async def wipe(self, now_ms: int) -> None: ...
 
-    async def load(self, keys: Sequence[bytes]) -> Changes:
+    async def load(self, keys: list[bytes]) -> Changes:
         """The values of as many keys as fit in a reply, and always of the first."""
 
     async def store(self, changes: Changes, position: int, complete_at_ms: int | None) -> None:
@@ -146,7 +144,7 @@ class WorkingCopy(Protocol):
 class StateView(Protocol):
     """One shard's state as anyone may read it. Raises `Unavailable` while it is being restored."""
 
-    async def load(self, keys: Sequence[bytes]) -> Changes: ...
+    async def load(self, keys: list[bytes]) -> Changes: ...
 
     async def page(self, index: bytes, after: DueEntry | None, limit: int) -> list[DueEntry]: ...
 

@@ -4,7 +4,7 @@ import random
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +24,8 @@ NODE = {
     "inputNodes": [{"nodeId": "A"}, {"nodeId": "B"}],
 }
 PAYLOAD = b'{"amount":5000,"currency":"EUR","note":"%b"}' % (b"x" * 158)
+TIMED_SPAN = (0.3, 0.97)
+FILLING = {"linger.ms": 20, "batch.size": 100_000, "queue.buffering.max.kbytes": 100_000}
 
 
 def execution_id(number):
@@ -50,9 +52,12 @@ def pairs(joins, first=0, distance=DISTANCE, node=lambda _number: b"checkout", p
             yield event(first + step - behind, b"B", node(step - behind), payload)
 
 
-def fill(deployment, records, topic="events", keyed=True):
-    settings = {"linger.ms": 20, "batch.size": 100_000, "queue.buffering.max.kbytes": 100_000}
-    producer, name, rng = deployment.producer(**settings), deployment.topic(topic), random.Random(0)
+def fill(deployment, records, topic="events"):
+    send_all(deployment.producer(**FILLING), deployment, records, topic)
+
+
+def send_all(producer, deployment, records, topic="events", keyed=True):
+    name, rng = deployment.topic(topic), random.Random(0)
     for key, value in records:
         while True:
             try:
@@ -73,10 +78,6 @@ class Measured:
     redis_us: float
     memory_mb: float
 
-    @property
-    def total_us(self):
-        return self.worker_us + self.broker_us + self.redis_us
-
 
 def cpu_s(*processes):
     return sum(sum(psutil.Process(process.child.pid).cpu_times()[:2]) for process in processes)
@@ -92,24 +93,34 @@ class Bench:
         self.folder, self.kafka, self.redis = folder, kafka, redis
 
     @contextmanager
-    def deployment(self, *nodes):
-        folder = Path(tempfile.mkdtemp(dir=self.folder))
-        with Deployment(self.kafka.servers, self.redis.url, folder, SHARDS) as deployment:
-            deployment.apply(*nodes or [NODE])
-            yield deployment
+    def deployments(self, *node_lists):
+        with ExitStack() as stack:
+            made = []
+            for nodes in node_lists:
+                folder = Path(tempfile.mkdtemp(dir=self.folder))
+                deployment = Deployment(self.kafka.servers, self.redis.url, folder, SHARDS)
+                made.append(stack.enter_context(deployment))
+                deployment.apply(*nodes)
+            yield made
         # A new process, so that what the next one measures in Redis starts from nothing.
         self.redis.kill()
         self.redis.start()
-        deployment.remove()
+        for deployment in made:
+            deployment.remove()
+
+    @contextmanager
+    def deployment(self, *nodes):
+        with self.deployments(nodes or [NODE]) as (deployment,):
+            yield deployment
 
     def flush(self, deployment):
         with deployment.redis() as client:
             client.flushall()
 
-    def watch(self, workers, progress, goal, events, span=(0.3, 0.97), timeout_s=900):
+    def watch(self, workers, progress, goal, events, timeout_s=900):
         """Wait until `progress()` reaches `goal`, which takes `events`, timing only a span of that."""
         marks, give_up_at = [], time.monotonic() + timeout_s
-        for share in (*span, 1):
+        for share in (*TIMED_SPAN, 1):
             while (done := progress()) < share * goal:
                 assert time.monotonic() < give_up_at, f"stuck at {done} of {goal}"
                 assert all(worker.running for worker in workers), workers[0].output()[-3000:]

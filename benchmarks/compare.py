@@ -18,6 +18,7 @@ from tests.servers.processes import until
 from tests.servers.programs import CACHE, jdk, kafka_classpath
 
 from .bench import (
+    NODE,
     PAYLOAD,
     SHARDS,
     Measured,
@@ -287,7 +288,7 @@ def report(runs, plot_path):
 @click.option("--plot", "plot_path", default="throughput.png", show_default=True)
 def main(events, runs, peers, plot_path):
     found = defaultdict(list)
-    with servers() as bench, bench.deployment() as large, bench.deployment() as small:
+    with servers() as bench, bench.deployments([NODE], [NODE]) as (large, small):
         backlogs = {}
         for deployment, joins in ((large, events // 2), (small, min(events, FAUST_EVENTS) // 2)):
             fill(deployment, pairs(joins))

@@ -11,9 +11,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from ..engine.local import BATCH_RECORDS
 from ..engine.records import Record
-from ..engine.step import FULL_STEP_BYTES
+from ..engine.step import FULL_STEP_BYTES, SLICE_RECORDS
 from ..schemas.errors import Invalid
 from ..schemas.jsontext import NULL, as_text
 from ..schemas.parsing import parse
@@ -85,7 +84,7 @@ class Timeline:
             places = iter(array("q", sorted(places, key=times.__getitem__)))
         while True:
             batch, size = [], 0
-            for place in islice(places, BATCH_RECORDS):
+            for place in islice(places, SLICE_RECORDS):
                 spool.seek(ends[place])
                 text = spool.read(ends[place + 1] - ends[place])
                 path, topic = self._files[bisect_right(self._firsts, place) - 1]

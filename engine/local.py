@@ -4,15 +4,13 @@ import heapq
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
-from typing import Protocol
+from typing import Final, Protocol, final
 
 from .records import Record
-from .state import NEVER, UNINDEXED, Changes, due_of, is_timed, last_due_at, time_of
-from .step import DueEntry, Loads, Rules, Step
+from .state import DUE_BYTES, NEVER, UNINDEXED, Changes, due_of, is_timed, last_due_at, time_of
+from .step import SLICE_RECORDS, DueEntry, Loads, Rules, Step
 
-BATCH_RECORDS = 1000
-
-_TIME = attrgetter("at")
+_TIME: Final = attrgetter("at")
 
 
 class LocalStore(Protocol):
@@ -25,14 +23,16 @@ class LocalStore(Protocol):
     def next_due(self) -> int: ...
 
 
+@final
 class MemoryStore:
     def __init__(self) -> None:
         self.entries: dict[bytes, bytes] = {}
+        # Each item is a due and a key, which compare faster as one string than as a pair.
         # An item whose entry has gone or moved stays here until it reaches the top.
-        self._heap: list[DueEntry] = []
+        self._heap: list[bytes] = []
 
     def load(self, keys: list[bytes]) -> Changes:
-        return dict(zip(keys, map(self.entries.get, keys), strict=True))
+        return {key: self.entries.get(key) for key in keys}
 
     def store(self, changes: Changes) -> None:
         for key, value in changes.items():
@@ -40,26 +40,27 @@ class MemoryStore:
                 self.entries.pop(key, None)
                 continue
             self.entries[key] = value
-            if is_timed(key) and UNINDEXED < (due := due_of(value)) < NEVER:
-                heapq.heappush(self._heap, (due, key))
+            if is_timed(key) and UNINDEXED < due_of(value) < NEVER:
+                heapq.heappush(self._heap, value[:DUE_BYTES] + key)
 
     def due(self, until: int, limit: int) -> list[DueEntry]:
-        found: dict[DueEntry, None] = {}
+        found: dict[bytes, None] = {}
         while len(found) < limit and self.next_due() <= until:
             found[heapq.heappop(self._heap)] = None
-        for entry in found:
-            heapq.heappush(self._heap, entry)
-        return list(found)
+        for item in found:
+            heapq.heappush(self._heap, item)
+        return [(due_of(item), item[DUE_BYTES:]) for item in found]
 
     def next_due(self) -> int:
         while self._heap:
-            due, key = self._heap[0]
-            if (value := self.entries.get(key)) and due_of(value) == due:
-                return due
+            item = self._heap[0]
+            if (value := self.entries.get(item[DUE_BYTES:])) and due_of(value) == due_of(item):
+                return due_of(item)
             heapq.heappop(self._heap)
         return NEVER
 
 
+@final
 class LocalRunner:
     """Yields each step once its changes are in the store."""
 
@@ -67,7 +68,7 @@ class LocalRunner:
         self.rules = rules
         self.store = store
         # A step that stops early wastes what was read for it, so sizes follow what was taken.
-        self._records = self._entries = BATCH_RECORDS
+        self._records = self._entries = SLICE_RECORDS
 
     def take(self, records: list[Record]) -> Iterator[Step]:
         start = 0
@@ -76,10 +77,11 @@ class LocalRunner:
             end = min(len(records), start + self._records)
             end = bisect_right(records, time_of(self.store.next_due()), start, end, key=_TIME)
             step = Step(records[start].at, in_order=True)
-            self._run(step, self.rules.take(step, records[start:end]))
-            self._records = min(2 * step.taken, BATCH_RECORDS)
+            offered = records[start:end]
+            self._run(step, self.rules.take(step, offered))
+            self._records = min(2 * step.taken, SLICE_RECORDS)
             start += step.taken
-            step.tally.counts["records",] = step.taken
+            step.count_taken(offered)
             yield step
 
     def advance(self, time_ms: int) -> Iterator[Step]:
@@ -87,7 +89,7 @@ class LocalRunner:
         while due := self.store.due(last_due_at(time_ms), self._entries):
             step = Step(time_of(due[0][0]), in_order=True)
             self._run(step, self.rules.expire(step, due))
-            self._entries = min(2 * step.taken, BATCH_RECORDS)
+            self._entries = min(2 * step.taken, SLICE_RECORDS)
             yield step
 
     def expire(self, due: Sequence[DueEntry]) -> Iterator[Step]:
@@ -95,7 +97,7 @@ class LocalRunner:
         start = 0
         while start < len(due):
             step = Step(time_of(due[start][0]), in_order=True)
-            self._run(step, self.rules.expire(step, due[start : start + BATCH_RECORDS]))
+            self._run(step, self.rules.expire(step, due[start : start + SLICE_RECORDS]))
             start += step.taken
             yield step
 
@@ -103,7 +105,7 @@ class LocalRunner:
         start = 0
         while start < len(keys):
             step = Step(now_ms, in_order=True)
-            self._run(step, self.rules.revisit(step, keys[start : start + BATCH_RECORDS]))
+            self._run(step, self.rules.revisit(step, keys[start : start + SLICE_RECORDS]))
             start += step.taken
             yield step
 

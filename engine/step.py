@@ -13,8 +13,10 @@ from librt.strings import BytesWriter
 
 from ..schemas.limits import MIB
 from .records import Output, Record, header, headers_bytes
-from .state import NEVER, Changes, is_timed, timed
+from .state import NEVER, Changes, timed
 
+# So many records, and all that the rules make of them, fit in a processor's own cache.
+SLICE_RECORDS: Final = 256
 FULL_STEP_BYTES: Final = 4 * MIB
 
 Loads = Iterator[list[bytes]]
@@ -82,42 +84,13 @@ class Step:
         while missing := [k for k in missing if k not in self.loaded and k not in self.changes]:
             yield missing
 
-    def recall(self, earlier: Changes, keys: list[bytes]) -> list[bytes]:
-        """Load what earlier steps have changed but not yet stored. Returns the other keys."""
-        others = []
-        for key in keys:
-            if key in earlier:
-                self.loaded[key] = earlier[key]
-            else:
-                others.append(key)
-        return others
-
     def supply(self, values: Changes) -> None:
         if self.loaded:
             self.loaded.update(values)
         else:
             self.loaded = values
 
-    def pass_on(self, changes: Changes, created: set[bytes]) -> int:
-        """Add its changes to those of earlier steps. Returns the bytes of all that it has made.
-
-        `created` has the keys that the store lacks. Such an entry needs no deleting.
-        """
-        size = self.size
-        for key, value in self.changes.items():
-            if value is not None:
-                if is_timed(key) and self.loaded.get(key, b"") is None and key not in changes:
-                    created.add(key)
-                changes[key] = value
-                size += len(value)
-            elif key in created:
-                created.remove(key)
-                del changes[key]
-            else:
-                changes[key] = None
-        return size
-
-    def count_taken(self, records: list[Record], inbox: str) -> None:
+    def count_taken(self, records: list[Record], inbox: str | None = None) -> None:
         """What came through the inbox has been counted where it was first read."""
         self.tally.counts["records",] += sum(r.topic != inbox for r in records[: self.taken])
 

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Iterator
 
 from ..backends.checkpoint import Checkpoint
-from ..backends.ports import SLICE_RECORDS, Fetched, Partition
+from ..backends.ports import Fetched, Partition
 from ..engine.nodes.catalog import Catalog, Subscription
 from ..engine.records import Output, Record, passed_on
+from ..engine.step import SLICE_RECORDS
 from ..schemas.jsontext import dumps
 from .context import Context
 
@@ -85,9 +86,9 @@ class Intake:
                 # Only transaction markers. The round of another shard may be waiting for a source.
                 self.checkpoint.positions[partition] = fetched.end
                 self.unsaved |= partition != self.inbox
-            if len(self.backlog) >= SLICE_RECORDS or (
-                self.backlog and fetched.end < fetched.readable
-            ):
+            # A slice of large records ends early, and the next must stay packed all the same.
+            ended_early = fetched.end < fetched.readable
+            if len(self.backlog) >= (1 if ended_early else SLICE_RECORDS):
                 break
         return bool(self.backlog)
 

@@ -119,9 +119,11 @@ class Shard:
         commits = self.commits
         if intake.behind:
             async with context.catching_up:
-                catalog, rules = await self._read_and_take(CATCH_UP_BYTES)
+                # The answer is sure to come, and must be taken in this turn.
+                catalog, rules = await self._read_and_take(POLL_S, None, CATCH_UP_BYTES)
         else:
-            catalog, rules = await self._read_and_take(FETCH_BYTES)
+            wait_s = 0 if self._busy else max(self._sweep_at - loop.time(), 0.001)
+            catalog, rules = await self._read_and_take(wait_s, self._wake, FETCH_BYTES)
         self._may_have_due |= self._horizons.reach(intake.checkpoint.positions[intake.inbox])
         # A horizon vouches only for nodes as new as those that its round saw.
         self._busy = catalog is not context.nodes.catalog
@@ -134,14 +136,11 @@ class Shard:
         else:
             await context.pace.after_commit()
 
-    async def _read_and_take(self, most_bytes: int) -> tuple[Catalog, Rules]:
-        context, intake, loop = self._context, self.intake, asyncio.get_running_loop()
-        if intake.behind:
-            # The answer is sure to come, and must be taken in this turn.
-            await intake.fill(POLL_S, None, most_bytes)
-        else:
-            wait_s = 0 if self._busy else max(self._sweep_at - loop.time(), 0.001)
-            await intake.fill(wait_s, self._wake, most_bytes)
+    async def _read_and_take(
+        self, wait_s: float, wake: asyncio.Future[None] | None, most_bytes: int
+    ) -> tuple[Catalog, Rules]:
+        context, intake = self._context, self.intake
+        await intake.fill(wait_s, wake, most_bytes)
         catalog = await context.catalog() if intake.backlog else context.nodes.catalog
         intake.follow(catalog)
         rules = context.rules(catalog, intake.unseen)
@@ -152,7 +151,7 @@ class Shard:
 
     async def _take(self, rules: Rules, most_bytes: int) -> None:
         intake, transaction, room = self.intake, self._begin(), self._tenure.batch
-        while room and transaction.size <= most_bytes and intake.unpack():
+        while room and transaction.unstored.size <= most_bytes and intake.unpack():
             taken = await self._take_slice(transaction, rules, intake.backlog[:room])
             del intake.backlog[:taken]
             room -= taken
@@ -216,7 +215,7 @@ class Shard:
         self._sweep_at = asyncio.get_running_loop().time() + (0 if found.plenty else POLL_S)
         if found.keys:
             transaction = self._begin()
-            transaction.changes.update(dict.fromkeys(found.keys))
+            transaction.unstored.changes.update(dict.fromkeys(found.keys))
             await self._commit(transaction)
 
     def _begin(self) -> Transaction:

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from ..backends.checkpoint import CHECKPOINT_KEY
 from ..backends.ports import Partition, Producer, WorkingCopy
 from ..engine.records import Output, unpublishable
-from ..engine.state import Changes
 from ..engine.step import Step, Tally
+from ..engine.unstored import Unstored
 from .context import Context
 
 
@@ -21,10 +21,8 @@ class Transaction:
         self._shard = shard
         self._producer = producer
         self._copy = copy
-        self.changes: Changes = {}
-        self._created: set[bytes] = set()
+        self.unstored = Unstored()
         self.tally = Tally()
-        self.size = 0
 
     def step(self) -> Step:
         context = self._context
@@ -33,9 +31,9 @@ class Transaction:
     async def run(self, step: Step, loads: Iterable[list[bytes]] = ()) -> None:
         """Give the rules what they ask for, and add what they make."""
         for keys in loads:
-            if unknown := step.recall(self.changes, keys):
+            if unknown := self.unstored.recall(step, keys):
                 step.supply(await self._copy.load(unknown))
-        self.size += step.pass_on(self.changes, self._created)
+        self.unstored.add(step)
         self.tally.counts["forwards",] += len(step.forwards)
         inbox = self._context.topics.inbox(self._context.kind)
         forwards = [Output(inbox, None, message, (), shard) for shard, message in step.forwards]
@@ -44,12 +42,13 @@ class Transaction:
     async def commit(self, checkpoint: bytes) -> None:
         context = self._context
         changelog = Partition(context.topics.changelog(context.kind), self._shard)
-        self.changes[CHECKPOINT_KEY] = checkpoint
+        changes = self.unstored.changes
+        changes[CHECKPOINT_KEY] = checkpoint
         loop = asyncio.get_running_loop()
         began = loop.time()
-        position = await self._producer.commit(changelog, self.changes, self._refused)
+        position = await self._producer.commit(changelog, changes, self._refused)
         context.metrics.committed(self.tally, loop.time() - began)
-        await self._copy.store(self.changes, position, context.broker.now_ms())
+        await self._copy.store(changes, position, context.broker.now_ms())
 
     def _refused(self, output: Output, why: str) -> Output:
         self.tally.counts["rejected", "unpublishable"] += 1

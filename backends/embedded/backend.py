@@ -153,7 +153,7 @@ class _View:
         self._call = backend.call
         self._store = store
 
-    async def load(self, keys: Sequence[bytes]) -> Changes:
+    async def load(self, keys: list[bytes]) -> Changes:
         return await self._call(self._store.load, keys)
 
     async def page(self, index: bytes, after: DueEntry | None, limit: int) -> list[DueEntry]:

@@ -11,12 +11,12 @@ from ...engine.accumulator.rules import AccumulatorRules
 from ...engine.accumulator.stored import decode_merge
 from ...engine.joins.rules import JoinRules
 from ...engine.joins.stored import waiting_index
-from ...engine.local import BATCH_RECORDS, LocalRunner
+from ...engine.local import LocalRunner
 from ...engine.nodes.catalog import Catalog, Write
 from ...engine.nodes.changes import propose
 from ...engine.records import Headers, Output, Record
 from ...engine.state import NEVER, due_at, time_of
-from ...engine.step import FULL_STEP_BYTES, Step
+from ...engine.step import FULL_STEP_BYTES, SLICE_RECORDS, Step
 from ...schemas.jsontext import Number, dumps
 from ...schemas.limits import DAY_MS
 from ...schemas.nodes import Node
@@ -73,7 +73,7 @@ class Core:
             self._database.execute("INSERT INTO node_writes (write) VALUES (?)", (dumps(write),))
             for index in (waiting_index(edit.id) for edit in write.edits if edit.moves_pending):
                 after = None
-                while page := self.joins.page(index, after, BATCH_RECORDS):
+                while page := self.joins.page(index, after, SLICE_RECORDS):
                     self._publish(self._joins(catalog).revisit([key for _, key in page], now_ms))
                     after = page[-1]
         self.catalog = catalog

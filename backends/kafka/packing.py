@@ -16,7 +16,7 @@ from ...engine.varints import (
     write_number,
 )
 from ..ports import Partition
-from .unpacking import Packed
+from .unpacking import TRANSACTIONAL, Packed
 
 BATCH_BYTES: Final = 900_000
 
@@ -24,7 +24,6 @@ BATCH_BYTES: Final = 900_000
 _PREFIX: Final = struct.Struct(">qiibI")
 # Attributes, last offset, first and last time, producer's id and epoch, sequence, and count.
 _HEAD: Final = struct.Struct(">hiqqqhii")
-_TRANSACTIONAL: Final = 0x10
 _NO_HEADERS: Final = b"\0"
 
 
@@ -56,7 +55,7 @@ class Batch:
         self, now_ms: int, producer_id: int = -1, epoch: int = -1, sequence: int = -1
     ) -> tuple[bytes, bytes]:
         """The batch in two parts. With a producer, it belongs to that one's transaction."""
-        attributes, count = _TRANSACTIONAL if producer_id >= 0 else 0, self.count
+        attributes, count = TRANSACTIONAL if producer_id >= 0 else 0, self.count
         head = _HEAD.pack(
             attributes, count - 1, now_ms, now_ms, producer_id, epoch, sequence, count
         )

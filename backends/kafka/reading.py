@@ -13,8 +13,9 @@ from aiokafka import errors
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 
+from ...engine.step import SLICE_RECORDS
 from ...schemas.errors import Unavailable
-from ..ports import FETCH_BYTES, SLICE_RECORDS, Fetched, Partition
+from ..ports import FETCH_BYTES, Fetched, Partition
 from .cluster import Address, Channel, Cluster, by_partition, by_topic
 from .unpacking import Committed
 

@@ -25,7 +25,7 @@ _CHECKED: Final = 21
 
 _COMPRESSION: Final = 0x07
 _LOG_APPEND_TIME: Final = 0x08
-_TRANSACTIONAL: Final = 0x10
+TRANSACTIONAL: Final = 0x10
 _CONTROL: Final = 0x20
 _ABORT_MARKER: Final = b"\0\0\0\0"
 _DECOMPRESS: Final[dict[int, Callable[[bytes], Any]]] = {
@@ -91,7 +91,7 @@ class Committed:
                 # Compaction leaves a marker's batch in place but empty.
                 if any(marker.key == _ABORT_MARKER for marker in batch.records()):
                     aborting.discard(batch.producer_id)
-            elif not (batch.attributes & _TRANSACTIONAL and batch.producer_id in aborting):
+            elif not (batch.attributes & TRANSACTIONAL and batch.producer_id in aborting):
                 self._batches.append(batch)
             self._end = max(self._end, batch.next_offset)
 

@@ -114,13 +114,20 @@ class RedisServer:
         return self._sentinel.master_for(unquote(name), **primary, **_options())
 
     async def connect(self) -> None:
+        """Only here is a refused login final. Later it may be a password on its way to change."""
         async with self._translated():
-            if isinstance(self._client, Redis) and (await self._client.info())["cluster_enabled"]:
-                await self._client.aclose()
-                self._client = RedisCluster.from_url(
-                    self._url, max_connections=2 * MAX_CONNECTIONS, **_options()
-                )
-            await self._client.ping()
+            try:
+                await self._find_out_if_cluster()
+                await self._client.ping()
+            except AuthenticationError as error:
+                raise Misconfigured(f"Redis at {self.address} refused the login: {error}") from None
+
+    async def _find_out_if_cluster(self) -> None:
+        if isinstance(self._client, Redis) and (await self._client.info())["cluster_enabled"]:
+            await self._client.aclose()
+            self._client = RedisCluster.from_url(
+                self._url, max_connections=2 * MAX_CONNECTIONS, **_options()
+            )
 
     async def memory(self) -> list[dict[str, Any]]:
         """`INFO memory` of each primary. Hosted servers allow that even where they forbid `CONFIG`."""
@@ -145,20 +152,17 @@ class RedisServer:
     @asynccontextmanager
     async def link(self, key: bytes) -> AsyncIterator[Link]:
         """A connection to the server that has this key."""
-        try:
-            async with asyncio.timeout(TIMEOUT_S), self._in_use:
-                idle, connection = await self._borrow(key)
-                try:
-                    yield Link(connection)
-                except BaseException:
-                    self._nodes.pop(key, None)
-                    # It may be watching a key, or have replies on their way.
-                    await connection.disconnect(nowait=True)
-                    raise
-                finally:
-                    idle.append(connection)
-        except _FAILURES as error:
-            raise await self._failure(error) from None
+        async with self._translated(), self._in_use:
+            idle, connection = await self._borrow(key)
+            try:
+                yield Link(connection)
+            except BaseException:
+                self._nodes.pop(key, None)
+                # It may be watching a key, or have replies on their way.
+                await connection.disconnect(nowait=True)
+                raise
+            finally:
+                idle.append(connection)
 
     async def _borrow(self, key: bytes) -> tuple[list[Any], Any]:
         """redis-py's pools take longer over a loan than Redis does over a small step."""
@@ -189,17 +193,13 @@ class RedisServer:
         try:
             async with asyncio.timeout(TIMEOUT_S):
                 yield
-        except AuthenticationError as error:
-            raise Misconfigured(f"Redis at {self.address} refused the login: {error}") from None
         except _FAILURES as error:
-            raise await self._failure(error) from None
-
-    async def _failure(self, error: Exception) -> Unavailable:
-        if self._sentinel:
-            # A primary that was demoted keeps its connections open; new ones ask Sentinel again.
-            await self._client.connection_pool.disconnect(inuse_connections=False)
-            await self._disconnect_idle()
-        return Unavailable(f"Redis at {self.address}: {str(error) or 'no answer in time'}")
+            if self._sentinel:
+                # A demoted primary keeps its connections open; new ones ask Sentinel again.
+                await self._client.connection_pool.disconnect(inuse_connections=False)
+                await self._disconnect_idle()
+            cause = str(error) or "no answer in time"
+            raise Unavailable(f"Redis at {self.address}: {cause}") from None
 
     async def _disconnect_idle(self) -> None:
         for idle in list(self._idle.values()):

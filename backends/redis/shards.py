@@ -12,7 +12,7 @@ its changes in one `MULTI`.
 """
 
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any
 
@@ -28,6 +28,7 @@ from .server import RedisServer, script
 
 FORMAT = 1
 
+# `lua/common.lua` reads the same fields.
 _STATUS = [b".token", b".position", b".deployment", b".restoring", b".buckets"]
 # The sweep looks further only while that pays, so it keeps up with any rate and costs little when idle.
 _FEWEST_SWEPT, _MOST_SWEPT, _WORTH_SWEEPING = 32, 1024, 0.1
@@ -49,9 +50,9 @@ class RedisView:
         self._deployment = f"{deployment}/{FORMAT}".encode()
         self._table = Table()
 
-    async def load(self, keys: Sequence[bytes]) -> Changes:
+    async def load(self, keys: list[bytes]) -> Changes:
         table, reading = self._table, self._reading()
-        lookup = Lookup(list(keys), table, reading)
+        lookup = Lookup(keys, table, reading)
         found = lookup.found(await self._read(reading)) if lookup.asked or not keys else {}
         if self._table.buckets != table.buckets and any(key[0] == MARK for key in keys):
             # A reader learns from its answer how many buckets there are by now.

@@ -12,8 +12,9 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.memory_records import MemoryRecords
 
 from fanin.backends.kafka.cluster import Cluster
-from fanin.backends.ports import SLICE_RECORDS, Partition
+from fanin.backends.ports import Partition
 from fanin.backends.settings import Settings
+from fanin.engine.step import SLICE_RECORDS
 from fanin.schemas.times import parse_time
 from tests.servers.deployment import http_get
 from tests.servers.processes import free_port, until

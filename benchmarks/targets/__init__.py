@@ -1,0 +1,1 @@
+"""How fanin scales, idles and recovers."""

@@ -1,0 +1,52 @@
+"""How fanin scales, idles and recovers: `python -m benchmarks.targets [NAME...]`."""
+
+import statistics
+import sys
+from collections import defaultdict
+
+import click
+
+from ..bench import (
+    print_table,
+    servers,
+)
+from .footprint import growth, markers, memory, waiting
+from .pauses import failover, lateness
+from .ratios import branches, rates, run, sizes
+
+MEASURES = {
+    measure.__name__: measure
+    for measure in (
+        rates,
+        run,
+        branches,
+        sizes,
+        waiting,
+        memory,
+        growth,
+        markers,
+        lateness,
+        failover,
+    )
+}
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(list(MEASURES)))
+@click.option("--runs", default=3, show_default=True)
+def main(names, runs):
+    found = defaultdict(list)
+    with servers() as bench:
+        for name in names or MEASURES:
+            for _ in range(runs):
+                for what, value in MEASURES[name](bench).items():
+                    found[what].append(value)
+                    print(f"{what}: {value:,.2f}", file=sys.stderr, flush=True)
+    print_table(
+        ["", f"median of {runs}"],
+        [[what, f"{statistics.median(own):,.2f}"] for what, own in found.items()],
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,156 @@
+"""One kind of work raced against another."""
+
+import subprocess
+import time
+from dataclasses import replace
+
+import psutil
+
+from tests.servers.deployment import FANIN
+from tests.servers.processes import until
+
+from ..bench import (
+    NODE,
+    event,
+    fill,
+    pairs,
+    peak_mb,
+    written,
+)
+from ..race import TURN_S, Job, hold_back, race
+from .backlogs import drain, read_so_far, run_command
+
+EVENTS = 800_000
+DUE_TOGETHER = 100_000
+
+
+def joining(deployment, records=None, joins=EVENTS // 2, events=EVENTS, workers=1, **options):
+    """A job that is done when all its results are out."""
+    running, results = deployment.workers(workers), written(deployment, "merged")
+    release = hold_back(deployment, records or pairs(joins), **options)
+    return Job(running, events, lambda: results() >= joins, release)
+
+
+def beside_keyed(bench, make_job, nodes=(NODE,), events=EVENTS):
+    """The rate of a job over that of the usual backlog, and the larger peak memory of the two."""
+    with bench.deployments([NODE], nodes) as (usual, other):
+        jobs = joining(usual, joins=events // 2, events=events), make_job(other)
+        keyed, cost = race(bench, *jobs)
+        return cost.rate / keyed.rate, max(peak_mb(job.processes[0]) for job in jobs)
+
+
+def far_apart(deployment):
+    return joining(deployment, pairs(EVENTS // 2, distance=EVENTS))
+
+
+def not_keyed(deployment):
+    return replace(joining(deployment, keyed=False), turn_s=1.5 * TURN_S)
+
+
+def timing_out(deployment):
+    """A result counts as two events, as a merged one does."""
+    progress = read_so_far(deployment)
+    fill(deployment, (event(n, b"A") for n in range(DUE_TOGETHER)))
+    all_due_at = time.monotonic() + 1
+    # No timeout fires while a producer's transaction is open.
+    release = hold_back(deployment, [event(DUE_TOGETHER, b"A")])
+    running, results = deployment.workers(1), written(deployment, "timeouts")
+    until(lambda: progress() >= DUE_TOGETHER and time.monotonic() > all_due_at)
+    assert results() == 0
+    return Job(running, 2 * DUE_TOGETHER, lambda: results() >= DUE_TOGETHER, release)
+
+
+def merging(deployment):
+    running = deployment.workers(1, "accumulator")
+    progress = read_so_far(deployment, "accumulator", "commands")
+    start = (
+        b'{"op":"start","mergeId":"m%d","databaseId":"db","key":"hot","operationType":"increment"}'
+    )
+    add = b'{"op":"merge","mergeId":"m%d","value":1}'
+    commands = (
+        (b"m%d" % (n % 1000), (start if n < 1000 else add) % (n % 1000)) for n in range(EVENTS)
+    )
+    release = hold_back(deployment, commands, topic="commands")
+    return Job(running, EVENTS, lambda: progress() >= EVENTS, release)
+
+
+def rates(bench):
+    apart, apart_mb = beside_keyed(bench, far_apart)
+    unkeyed, unkeyed_mb = beside_keyed(bench, not_keyed)
+    due, _ = beside_keyed(bench, timing_out, [NODE | {"timeoutSeconds": 1}], 2 * DUE_TOGETHER)
+    return {
+        "every first event before any second one, over keyed": apart,
+        "events not keyed, over keyed": unkeyed,
+        "worker MB, 300-byte events, keyed or not": max(apart_mb, unkeyed_mb),
+        "100,000 timeouts due together, over merged results": due,
+        "merge commands for one key, over join events": beside_keyed(bench, merging)[0],
+    }
+
+
+def run(bench):
+    with bench.deployment() as deployment:
+        job = joining(deployment)
+        command = run_command(deployment.folder, pairs(EVENTS // 2))
+        process = deployment.spawn(*command[len(FANIN) :])
+        state = psutil.Process(process.child.pid)
+        worker, from_file = race(
+            bench, job, Job([process], EVENTS, lambda: state.status() == psutil.STATUS_ZOMBIE)
+        )
+        assert process.child.wait() == 0 and f"{EVENTS // 2:,} merged" in process.output()
+    command, began = run_command(bench.folder, []), time.monotonic()
+    subprocess.run(command, capture_output=True, check=True)
+    return {
+        "fanin run, seconds to start": time.monotonic() - began,
+        "fanin run, over the worker": from_file.rate / worker.rate,
+    }
+
+
+def growth_in_cpu(bench, make_job, small, large, nodes=lambda _size: [NODE]):
+    with bench.deployments(nodes(small), nodes(large)) as made:
+        few, many = race(bench, *map(make_job, made, (small, large)))
+    return many.cpu_us / few.cpu_us
+
+
+def scattered(deployment, branches):
+    template = (
+        b'{"mergeNodeId":"wide","executionId":"j%d","branchIndex":%d,"expectedBranchCount":%d}'
+    )
+    joins = EVENTS // branches
+    records = (
+        (b"j%d" % join, template % (join, index, branches))
+        for join in range(joins)
+        for index in range(branches)
+    )
+    running, progress = deployment.workers(1), read_so_far(deployment)
+    return Job(running, EVENTS, lambda: progress() >= EVENTS, hold_back(deployment, records))
+
+
+def on_many_nodes(deployment, count):
+    return joining(deployment, pairs(EVENTS // 2, node=lambda n: b"n%d" % (n % count)))
+
+
+def among_waiting(deployment, count):
+    drain(deployment, (event(EVENTS + n, b"A") for n in range(count)), count)
+    return joining(deployment)
+
+
+def branches(bench):
+    ratio = growth_in_cpu(bench, scattered, 5000, 50_000, lambda _: [{"_id": "wide"}])
+    return {"CPU an event, 50,000 branches over 5,000": ratio}
+
+
+def sizes(bench):
+    def numbered(count):
+        return [NODE | {"_id": f"n{n}"} for n in range(count)]
+
+    return {
+        "CPU an event, 1,000 nodes over 100": growth_in_cpu(
+            bench, on_many_nodes, 100, 1000, numbered
+        ),
+        "CPU an event, 1,000,000 joins waiting over 100,000": growth_in_cpu(
+            bench, among_waiting, 100_000, 1_000_000
+        ),
+        "CPU an event, 4 workers over 1": growth_in_cpu(
+            bench, lambda deployment, count: joining(deployment, workers=count), 1, 4
+        ),
+    }
