@@ -43,7 +43,8 @@ LABELS = {
 }
 WITH_LATENCY = ("fanin", "tuned", "rocksdb", "quix")
 RATES = (200, 2000)
-LATENCY_S = 6
+# The broker and the Java peers compile new paths when the rate changes.
+WARM_UP_S, LATENCY_S = 10, 15
 FAUST_EVENTS = 200_000
 
 
@@ -168,7 +169,7 @@ def latency(deployment, process, topic, rate, keys):
     """p50 and p99 in ms from when a join's second event was due to be sent, and the share of a core."""
     ends = deployment.ends([(deployment.topic(topic), n) for n in range(SHARDS)])
     reader = consumer(deployment, topic, [ends[deployment.topic(topic), n] for n in range(SHARDS)])
-    producer, joins = deployment.producer(**{"linger.ms": 0}), rate * (LATENCY_S + 1) // 2
+    producer, joins = deployment.producer(**{"linger.ms": 0}), rate * (WARM_UP_S + LATENCY_S) // 2
     records = list(pairs(joins, first=len(keys), distance=rate // 2))
     keys.update(key for key, _ in records)
     due, waits, sent = {}, [], 0
@@ -184,8 +185,8 @@ def latency(deployment, process, topic, rate, keys):
         assert time.monotonic() < began + 120, "results stopped coming"
     share = (cpu_s(process) - cpu) / (time.monotonic() - began)
     reader.close()
-    # The first second has the clients' connections in it.
-    return *(1000 * percentile(waits[rate // 2 :], p) for p in (0.5, 0.99)), share
+    timed = waits[-rate * LATENCY_S // 2 :]
+    return *(1000 * percentile(timed, p) for p in (0.5, 0.99)), share
 
 
 def run_peer(bench, deployment, peer, run, joins, keys):

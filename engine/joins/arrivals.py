@@ -28,18 +28,45 @@ class Arrival:
     # Given at its home.
     slot: Slot
 
-    def __init__(self, record: Record, event: Event, via: Via | None = None) -> None:
+    def __init__(
+        self,
+        record: Record,
+        node_id: str,
+        execution: bytes,
+        type: str | None,
+        name: str | None,
+        index: int | None,
+        status: Status,
+        count: int | None,
+        payload: bytes,
+        via: Via | None,
+    ) -> None:
         self.record = record
+        self.node_id = node_id
+        self.execution = execution
+        self.type = type
+        self.name = name
+        self.index = index
+        self.status = status
+        self.count = count
+        self.payload = payload
         self.via = via
-        self.node_id = event.merge_node_id
-        self.execution = str(event.execution_id).encode()
-        self.type = event.type
-        self.name = event.node_id
-        self.index = event.branch_index
-        self.status = cast(Status, event.status)
-        self.count = event.expected_branch_count
-        payload = event.payload
-        self.payload = b"" if payload is UNSET else bytes(payload)
+
+
+def arrival(record: Record, event: Event, via: Via | None = None) -> Arrival:
+    payload = event.payload
+    return Arrival(
+        record,
+        event.merge_node_id,
+        str(event.execution_id).encode(),
+        event.type,
+        event.node_id,
+        event.branch_index,
+        cast(Status, event.status),
+        event.expected_branch_count,
+        b"" if payload is UNSET else bytes(payload),
+        via,
+    )
 
 
 # An arrival on its way to its home, or held back. A stored format, which starts with its version.
@@ -47,7 +74,7 @@ _Record = tuple[
     str, str, int, int, bytes | None, bytes | None, list[tuple[str, bytes | None]], bool
 ]
 _Packed = tuple[
-    Literal[1], _Record, str, str, str | None, str | None, int | None, str | None, int | None,
+    Literal[1], _Record, str, str, str | None, str | None, int | None, Status, int | None,
     int, int, Via | None,
 ]  # fmt: skip
 _pack: Final = msgpack.Encoder().encode
@@ -56,8 +83,8 @@ _unpack: Final = msgpack.Decoder(_Packed).decode
 
 def pack(arrived: Arrival) -> bytes:
     a, r = arrived, arrived.record
-    # Where in the record's value the payload stands, so that it is not carried twice.
-    start = (r.value or b"").index(a.payload)
+    # Its place in the record's value stands for the payload, so that it is not carried twice.
+    start = _place_of(a.payload, r.value or b"")
     end = start + len(a.payload)
     record = r.topic, r.origin, r.offset, r.at, r.key, r.value, r.headers, r.exact_time
     return _pack(
@@ -78,15 +105,20 @@ def pack(arrived: Arrival) -> bytes:
     )
 
 
+def _place_of(payload: bytes, value: bytes) -> int:
+    """Most producers write it last, which is quicker to check than to search for."""
+    start = len(value) - len(payload) - len(b"}")
+    return start if value[start:-1] == payload else value.index(payload)
+
+
 def unpack(message: bytes) -> Arrival:
     _, row, node_id, execution, kind, name, index, status, count, start, end, via = _unpack(message)
     topic, origin, offset, at, key, value, headers, exact_time = row
     record = Record(topic, origin, offset, at, key, value, headers, exact_time)
-    arrived = Arrival(
-        record, Event(node_id, execution, kind, name, index, status, UNSET, count), via
+    payload = (value or b"")[start:end]
+    return Arrival(
+        record, node_id, execution.encode(), kind, name, index, status, count, payload, via
     )
-    arrived.payload = (value or b"")[start:end]
-    return arrived
 
 
 def read_event(record: Record) -> Event:
@@ -118,7 +150,7 @@ def read_bound(catalog: Catalog, record: Record, unseen: Unseen) -> list[Arrival
                     raise unreadable
                 execution = binding.execution(document)
                 event = _event(node_id, execution, feed.type, binding, document, record.value)
-                made.append(Arrival(record, event, Via(feed, binding.definition)))
+                made.append(arrival(record, event, Via(feed, binding.definition)))
             except Invalid as problem:
                 # Only joins that still wait listen to an old definition; its misfits are no news.
                 current = catalog.current.get(node_id)

@@ -23,7 +23,7 @@ from ..state import due_at, remembered
 from ..step import JoinSpan, Loads, Step, Tally
 from . import admission
 from .admission import Refusal
-from .arrivals import Arrival, pack
+from .arrivals import Arrival, arrival, pack
 from .join import Join, Queue
 from .ledger import PAGE_BYTES, Ledger
 from .results import OUTGROWN, Ending, as_event, build_result
@@ -261,7 +261,7 @@ class Machine:
             if cause is not None:
                 record.origin, record.offset = cause.origin, cause.offset
                 record.exact_time = cause.exact_time
-            arrived = Arrival(record, event, Via(Feed("branch", plan.id, None), b""))
+            arrived = arrival(record, event, Via(Feed("branch", plan.id, None), b""))
             arrived.slot = self.ledger.relative(slot, name)
             yield from self.arrive(arrived)
 

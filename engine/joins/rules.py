@@ -11,6 +11,7 @@ from ..step import FULL_STEP_BYTES, DueEntry, Loads, Step
 from .arrivals import (
     Arrival,
     Unseen,
+    arrival,
     invalid_event,
     pack,
     read_bound,
@@ -123,7 +124,7 @@ class JoinRules:
         for record in records:
             if record.topic == self._events:
                 try:
-                    routed.append(_placed(step, ledger, Arrival(record, read_event(record))))
+                    routed.append(_placed(step, ledger, arrival(record, read_event(record))))
                 except Invalid as problem:
                     routed.append(invalid_event(self._catalog, record, problem))
             elif record.topic == self._inbox:
