@@ -11,6 +11,7 @@ from ..schemas.errors import Unavailable
 from ..schemas.limits import MIB
 
 FETCH_BYTES = MIB
+CATCH_UP_BYTES = 6 * MIB
 
 
 class Fenced(Unavailable):
@@ -49,10 +50,11 @@ class Reader(Protocol):
         positions: Mapping[Partition, int],
         wait_s: float,
         wake: asyncio.Future[None] | None,
-        most_bytes: int = FETCH_BYTES,
+        behind: Collection[Partition] = (),
     ) -> Iterator[Fetched]:
         """Whatever has come at these positions, after waiting at most `wait_s` or until woken.
 
+        If some partitions are known to be `behind`, it waits for all of those, and takes more of them.
         It comes in slices, each unpacked when it is asked for. Only a partition's sole one is empty.
         """
 

@@ -24,7 +24,8 @@ NODE = {
     "inputNodes": [{"nodeId": "A"}, {"nodeId": "B"}],
 }
 PAYLOAD = b'{"amount":5000,"currency":"EUR","note":"%b"}' % (b"x" * 158)
-TIMED_SPAN = (0.3, 0.97)
+# Of the results. The last twentieth of them come from second events alone.
+TIMED_SPAN = (0.3, 0.95)
 FILLING = {"linger.ms": 20, "batch.size": 100_000, "queue.buffering.max.kbytes": 100_000}
 
 

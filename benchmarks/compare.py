@@ -173,8 +173,10 @@ def latency(deployment, process, topic, rate, keys):
     records = list(pairs(joins, first=len(keys), distance=rate // 2))
     keys.update(key for key, _ in records)
     due, waits, sent = {}, [], 0
-    began, cpu = time.monotonic(), cpu_s(process)
+    began, warm = time.monotonic(), None
     while len(waits) < joins:
+        if not warm and time.monotonic() > began + WARM_UP_S:
+            warm = time.monotonic(), cpu_s(process)
         while sent < len(records) and (at := began + sent / rate) <= time.monotonic():
             key, value = records[sent]
             producer.produce(deployment.topic("events"), value, key)
@@ -183,7 +185,7 @@ def latency(deployment, process, topic, rate, keys):
             time.monotonic() - due[m.key()] for m in reader.consume(10_000, 0.002) if m.key() in due
         ]
         assert time.monotonic() < began + 120, "results stopped coming"
-    share = (cpu_s(process) - cpu) / (time.monotonic() - began)
+    share = (cpu_s(process) - warm[1]) / (time.monotonic() - warm[0])
     reader.close()
     timed = waits[-rate * LATENCY_S // 2 :]
     return *(1000 * percentile(timed, p) for p in (0.5, 0.99)), share
@@ -292,7 +294,8 @@ def main(events, runs, peers, plot_path):
     with servers() as bench, bench.deployments([NODE], [NODE]) as (large, small):
         backlogs = {}
         for deployment, joins in ((large, events // 2), (small, min(events, FAUST_EVENTS) // 2)):
-            fill(deployment, pairs(joins))
+            # In proportion, so that the timed part of any backlog has both branches alike.
+            fill(deployment, pairs(joins, distance=joins // 10))
             backlogs[deployment] = joins, set(map(execution_id, range(joins)))
         for run in range(runs):
             for peer in peers:

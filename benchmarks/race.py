@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tests.servers.processes import until
+
 from .bench import FILLING, cpu_s, send_all
 
 # Far below a worker's session timeout, and its limit on the time of a commit.
@@ -25,6 +27,8 @@ class Job:
     processes: list
     events: int
     is_done: Callable[[], bool]
+    # Afterwards, whether it has done the right thing.
+    is_right: Callable[[], bool]
     release: Callable[[], None] = lambda: None
     # Longer for a job that is known to be slower, so that all end at about the same time.
     turn_s: float = TURN_S
@@ -56,6 +60,10 @@ def race(bench, *jobs):
     running = jobs
     while running := [job for job in running if not _take_turn(bench, job)]:
         assert time.monotonic() < give_up_at, "a job was not finished"
+    for job in jobs:
+        job.signal(signal.SIGCONT)
+    for job in jobs:
+        until(job.is_right, "a job's results")
     return [Cost(job.events / job.seconds, 1e6 * job.cpu_s / job.events) for job in jobs]
 
 

@@ -1,19 +1,26 @@
 """The changes of steps that are stored together. Each step sees those before it."""
 
-from typing import final
+from typing import Final, final
 
 from .state import Changes, is_timed
 from .step import Step
+
+# What an entry takes besides its key and value, as objects and as commands.
+_ENTRY_BYTES: Final = 100
 
 
 @final
 class Unstored:
     def __init__(self) -> None:
         self.changes: Changes = {}
-        # The bytes of all that the steps have made, with their outputs.
-        self.size = 0
+        self._bytes = 0
         # Entries that the store lacks. If one ends before it is stored, there is nothing to delete.
         self._created: set[bytes] = set()
+
+    @property
+    def size(self) -> int:
+        """About the bytes of all that the steps have made, with their outputs."""
+        return self._bytes + len(self.changes) * _ENTRY_BYTES
 
     def recall(self, step: Step, keys: list[bytes]) -> list[bytes]:
         """Give the step the values that earlier ones have changed. Returns the other keys."""
@@ -27,15 +34,16 @@ class Unstored:
 
     def add(self, step: Step) -> None:
         changes, created = self.changes, self._created
-        self.size += step.size
+        self._bytes += step.size
         for key, value in step.changes.items():
             if value is not None:
                 if is_timed(key) and step.loaded.get(key, b"") is None and key not in changes:
                     created.add(key)
                 changes[key] = value
-                self.size += len(value)
+                self._bytes += len(key) + len(value)
             elif key in created:
                 created.remove(key)
-                del changes[key]
+                self._bytes -= len(key) + len(changes.pop(key) or b"")
             else:
                 changes[key] = None
+                self._bytes += len(key)

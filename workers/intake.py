@@ -29,13 +29,13 @@ class Intake:
         self._gaps: list[Output] = []
         self.ends: dict[Partition, int] = {}
         # Whether the checkpoint has moved in a way that others wait to see.
-        self.unsaved = False
+        self._unsaved = False
         self._reader = context.broker.reader()
 
     @property
-    def behind(self) -> bool:
-        """Whether the last fetch left more to be read."""
-        return any(self._fetched_to[p] < end for p, end in self._readable.items())
+    def behind(self) -> list[Partition]:
+        """The partitions in which the last fetch left more to be read."""
+        return [p for p, end in self._readable.items() if self._fetched_to[p] < end]
 
     def close(self) -> None:
         self._reader.close()
@@ -48,7 +48,7 @@ class Intake:
             for topic, readers in catalog.subscriptions.items():
                 if catalog.topic_revision(topic) > checkpoint.revision:
                     self._subscribe(topic, list(readers.values()))
-                    changed = self.unsaved = True
+                    changed = self._unsaved = True
             checkpoint.revision = catalog.revision
         if changed:
             self._counts, self.backlog, self._slices, self._readable = counts, [], iter(()), {}
@@ -62,11 +62,23 @@ class Intake:
                 p: checkpoint.positions.setdefault(p, 0) for p in [*own, self.inbox]
             }
 
-    async def fill(self, wait_s: float, wake: asyncio.Future[None] | None, most_bytes: int) -> None:
-        """All of the last fetch must have been taken."""
-        self._readable = {}
-        self._slices = await self._reader.fetch(self._fetched_to, wait_s, wake, most_bytes)
-        self.unpack()
+    async def fill(self, wait_s: float, wake: asyncio.Future[None]) -> None:
+        """Fetch, if all of the last fetch has been taken."""
+        if not self.has_work():
+            self._begin(await self._reader.fetch(self._fetched_to, wait_s, wake))
+
+    async def catch_up(self, wait_s: float) -> None:
+        """The same, with much more from the partitions that are behind."""
+        if not self.has_work():
+            self._begin(await self._reader.fetch(self._fetched_to, wait_s, None, self.behind))
+
+    def put_back(self) -> None:
+        """Drop what was fetched and not taken. It will be fetched again."""
+        self._fetched_to = self._taken_to()
+        self.backlog, self._slices = [], iter(())
+
+    def has_work(self) -> bool:
+        return self.unpack() or self._unsaved
 
     def unpack(self) -> bool:
         """If the backlog is empty, put the next of what was fetched in it. False if it stays empty."""
@@ -85,22 +97,21 @@ class Intake:
             if not fetched.records and fetched.end != fetched.start:
                 # Only transaction markers. The round of another shard may be waiting for a source.
                 self.checkpoint.positions[partition] = fetched.end
-                self.unsaved |= partition != self.inbox
-            # A slice of large records ends early, and the next must stay packed all the same.
-            ended_early = fetched.end < fetched.readable
-            if len(self.backlog) >= (1 if ended_early else SLICE_RECORDS):
+                self._unsaved |= partition != self.inbox
+            # Only small remainders are gathered: a partition's next slice may be of large records.
+            if self.backlog and (
+                fetched.end < fetched.readable or len(self.backlog) >= SLICE_RECORDS
+            ):
                 break
         return bool(self.backlog)
 
     def advance(self) -> list[Output]:
         """Move the checkpoint up to the backlog. Returns dead letters to commit with it."""
-        waiting = {record.origin: record.offset for record in reversed(self.backlog)}
         positions, floors = self.checkpoint.positions, self.checkpoint.floors
-        for partition, end in self._fetched_to.items():
-            positions[partition] = waiting.get(str(partition), end) if waiting else end
+        positions.update(self._taken_to())
         for partition in [p for p in floors if max(floors[p].values()) <= positions[p]]:
             del floors[partition]
-        gaps, self._gaps, self.unsaved = self._gaps, [], False
+        gaps, self._gaps, self._unsaved = self._gaps, [], False
         return gaps
 
     def unseen(self, subscription: Subscription, record: Record) -> bool:
@@ -112,6 +123,14 @@ class Intake:
     def progress(self) -> dict[Partition, int]:
         return {partition: self.checkpoint.positions[partition] for partition in self._fetched_to}
 
+    def _begin(self, slices: Iterator[Fetched]) -> None:
+        self._slices, self._readable = slices, {}
+        self.unpack()
+
+    def _taken_to(self) -> dict[Partition, int]:
+        waiting = {record.origin: record.offset for record in reversed(self.backlog)}
+        return {p: waiting.get(str(p), end) for p, end in self._fetched_to.items()}
+
     def _forget_deleted(self, counts: dict[str, int]) -> None:
         """If such a topic is made again, its offsets start again."""
         for partition, position in self.checkpoint.positions.items():
@@ -120,7 +139,7 @@ class Intake:
                     self._note_gap(partition, position, end)
                 self.checkpoint.positions[partition] = 0
                 self.checkpoint.floors.pop(partition, None)
-                self.unsaved = True
+                self._unsaved = True
 
     def _stamp(self, records: list[Record]) -> None:
         """A producer's clock is not to be trusted, so such records count from when they are read."""

@@ -18,12 +18,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 
 from ..backends.checkpoint import Checkpoint, Revisit, encode_checkpoint
-from ..backends.ports import FETCH_BYTES, Partition, Producer
+from ..backends.ports import CATCH_UP_BYTES, FETCH_BYTES, Partition, Producer
 from ..engine.nodes.catalog import Catalog
 from ..engine.records import Record
 from ..engine.state import last_due_at, time_of
 from ..engine.step import Rules
-from ..schemas.limits import MIB
 from .context import Context
 from .horizons import Horizon, Horizons
 from .intake import Intake
@@ -33,8 +32,11 @@ from .transaction import Transaction
 log = logging.getLogger(__name__)
 
 LARGEST_BATCH = 32_000
-# A join that opens and ends within one transaction is never stored, so a backlog is taken in large ones.
-CATCH_UP_BYTES = 6 * MIB
+# A transaction is closed once it has made so much: about twice what a fetch brings.
+TRANSACTION_BYTES = 2 * FETCH_BYTES
+CATCH_UP_TRANSACTION_BYTES = 2 * CATCH_UP_BYTES
+# A shard starts no transaction later than this in its turn at catching up, as others may be waiting.
+CATCH_UP_S = 2.0
 # Entries that are due, or to be revisited, are loaded all at once.
 MOST_ENTRIES = 1000
 # Far below the time after which the broker aborts a transaction.
@@ -49,6 +51,10 @@ class Tenure:
     def __init__(self) -> None:
         self.committing = asyncio.Lock()
         self.batch = LARGEST_BATCH
+
+    @property
+    def is_slow(self) -> bool:
+        return self.batch < LARGEST_BATCH
 
     @asynccontextmanager
     async def commit(self) -> AsyncIterator[None]:
@@ -117,13 +123,10 @@ class Shard:
         if self._wake.done():
             self._wake = loop.create_future()
         commits = self.commits
-        if intake.behind:
-            async with context.catching_up:
-                # The answer is sure to come, and must be taken in this turn.
-                catalog, rules = await self._read_and_take(POLL_S, None, CATCH_UP_BYTES)
-        else:
-            wait_s = 0 if self._busy else max(self._sweep_at - loop.time(), 0.001)
-            catalog, rules = await self._read_and_take(wait_s, self._wake, FETCH_BYTES)
+        # A shard whose commits are slow would only keep the others from their turns.
+        catches_up = intake.behind and not self._tenure.is_slow
+        catalog, rules = await (self._catch_up() if catches_up else self._keep_up())
+        self.progress = intake.progress()
         self._may_have_due |= self._horizons.reach(intake.checkpoint.positions[intake.inbox])
         # A horizon vouches only for nodes as new as those that its round saw.
         self._busy = catalog is not context.nodes.catalog
@@ -136,18 +139,33 @@ class Shard:
         else:
             await context.pace.after_commit()
 
-    async def _read_and_take(
-        self, wait_s: float, wake: asyncio.Future[None] | None, most_bytes: int
-    ) -> tuple[Catalog, Rules]:
+    async def _keep_up(self) -> tuple[Catalog, Rules]:
+        """Wait for records, and take some in one small transaction."""
+        intake, now = self.intake, asyncio.get_running_loop().time()
+        await intake.fill(0 if self._busy else max(self._sweep_at - now, 0.001), self._wake)
+        catalog, rules = await self._follow_nodes()
+        if intake.has_work():
+            await self._take(rules, TRANSACTION_BYTES)
+        return catalog, rules
+
+    async def _catch_up(self) -> tuple[Catalog, Rules]:
+        """Large transactions, as a join that opens and ends within one is never stored."""
+        intake, loop = self.intake, asyncio.get_running_loop()
+        async with self._context.catching_up:
+            await intake.catch_up(POLL_S)
+            catalog, rules = await self._follow_nodes()
+            ends_at = loop.time() + CATCH_UP_S
+            while intake.has_work() and loop.time() <= ends_at:
+                await self._take(rules, CATCH_UP_TRANSACTION_BYTES)
+            # Only a shard whose turn it is may hold so much.
+            intake.put_back()
+        return catalog, rules
+
+    async def _follow_nodes(self) -> tuple[Catalog, Rules]:
         context, intake = self._context, self.intake
-        await intake.fill(wait_s, wake, most_bytes)
         catalog = await context.catalog() if intake.backlog else context.nodes.catalog
         intake.follow(catalog)
-        rules = context.rules(catalog, intake.unseen)
-        while intake.unpack() or intake.unsaved:
-            await self._take(rules, 2 * most_bytes)
-        self.progress = intake.progress()
-        return catalog, rules
+        return catalog, context.rules(catalog, intake.unseen)
 
     async def _take(self, rules: Rules, most_bytes: int) -> None:
         intake, transaction, room = self.intake, self._begin(), self._tenure.batch

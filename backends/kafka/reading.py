@@ -15,7 +15,7 @@ from aiokafka.protocol.offset import OffsetRequest
 
 from ...engine.step import SLICE_RECORDS
 from ...schemas.errors import Unavailable
-from ..ports import FETCH_BYTES, Fetched, Partition
+from ..ports import CATCH_UP_BYTES, FETCH_BYTES, Fetched, Partition
 from .cluster import Address, Channel, Cluster, by_partition, by_topic
 from .unpacking import Committed
 
@@ -82,10 +82,13 @@ class KafkaReader:
         positions: Mapping[Partition, int],
         wait_s: float,
         wake: asyncio.Future[None] | None,
-        most_bytes: int = FETCH_BYTES,
+        behind: Collection[Partition] = (),
     ) -> Iterator[Fetched]:
-        self._start_polls(positions, most_bytes)
-        if wait_s and not any(poll.done() for poll in self._polls.values()):
+        ahead = {self._leader(partition) for partition in behind} - {None}
+        self._start_polls(positions, ahead)
+        if ahead:
+            await asyncio.wait([self._polls[leader] for leader in ahead], timeout=wait_s)
+        elif wait_s and not any(poll.done() for poll in self._polls.values()):
             waits: list[asyncio.Future[Any]] = [*self._polls.values(), *([wake] if wake else [])]
             await asyncio.wait(waits, timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
         done = [leader for leader, poll in self._polls.items() if poll.done()]
@@ -102,12 +105,15 @@ class KafkaReader:
             poll.cancel()
         self._channel.close()
 
-    def _start_polls(self, positions: Mapping[Partition, int], most_bytes: int) -> None:
+    def _leader(self, partition: Partition) -> Address | None:
+        return None if partition in self._troubled else self._cluster.known_leader(partition)
+
+    def _start_polls(self, positions: Mapping[Partition, int], ahead: set[Address | None]) -> None:
+        """The brokers that are `ahead` of this reader share a large fetch."""
         grouped: dict[Address | None, dict[Partition, int]] = defaultdict(dict)
         # A broker fills its answer in the order asked, so no partition may always be last.
         for partition in random.sample(list(positions), len(positions)):
-            leader = None if partition in self._troubled else self._cluster.known_leader(partition)
-            grouped[leader][partition] = positions[partition]
+            grouped[self._leader(partition)][partition] = positions[partition]
         for leader, own in grouped.items():
             poll = self._polls.get(leader)
             if poll is not None and leader and not poll.done() and own != self._polled[leader]:
@@ -116,7 +122,7 @@ class KafkaReader:
                 self._channel.drop(leader)
                 poll = None
             if poll is None:
-                share = max(most_bytes // len(grouped), FETCH_BYTES)
+                share = max(CATCH_UP_BYTES // len(ahead) if leader in ahead else 0, FETCH_BYTES)
                 work = self._poll(leader, own, share) if leader else self._find_leaders(own)
                 self._polls[leader], self._polled[leader] = asyncio.create_task(work), own
 

@@ -48,7 +48,7 @@ class Update:
     def __init__(self, state_key: bytes, due_prefix: bytes, changes: Changes, table: Table) -> None:
         self.state = Edit(state_key, b"HDEL", b"HSET")
         self.indexes: dict[bytes, Edit] = {}
-        # A join is written, deleted and marked. A wrong guess is made good by the next update.
+        # A guess at how many are new marks. If it is wrong, the next update makes that good.
         self.marks = Rewrite(table, len(changes) // 3, self.state)
         self._due_prefix = due_prefix
         for key, value in changes.items():

@@ -37,9 +37,9 @@ def read_so_far(deployment, kind="join", topic="events"):
     return lambda: total() - before
 
 
-def drain(deployment, records, count, kind="join"):
+def drain(deployment, records, count, topic="events"):
     """Have a worker take a backlog. Returns its peak memory in MB."""
-    topic = "events" if kind == "join" else "commands"
+    kind = "accumulator" if topic == "commands" else "join"
     progress = read_so_far(deployment, kind, topic)
     fill(deployment, records, topic)
     worker = deployment.worker(kind)

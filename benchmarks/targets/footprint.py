@@ -12,10 +12,12 @@ from fanin.engine.joins.stored import encode_marker, slot_key
 from fanin.engine.state import mark_key
 
 from ..bench import (
+    NODE,
     PAYLOAD,
     SHARDS,
     cpu_s,
     event,
+    execution_id,
     pairs,
 )
 from .backlogs import drain, run_command
@@ -44,11 +46,17 @@ def waiting(bench):
 def memory(bench):
     large = b'"%b"' % (b"x" * 500_000)
     with bench.deployment() as deployment:
-        return {
-            "worker MB, 500 KB events": drain(
-                deployment, pairs(600, distance=400, payload=large), 1200
-            )
-        }
+        large_mb = drain(deployment, pairs(600, distance=400, payload=large), 1200)
+    with bench.deployment() as deployment:
+        deployment.create_topic("orders", SHARDS)
+        opening = {"openOn": {"topic": deployment.topic("orders")}}
+        deployment.apply(*(NODE | opening | {"_id": f"n{n}"} for n in range(10)))
+        orders = ((execution_id(n), b"{}") for n in range(200_000))
+        opening_mb = drain(deployment, orders, 200_000, "orders")
+    return {
+        "worker MB, 500 KB events": large_mb,
+        "worker MB, tiny records that each open ten joins": opening_mb,
+    }
 
 
 def _peak_mb_of(command):
@@ -67,10 +75,10 @@ def growth(bench):
             b"m",
             b'{"op":"start","mergeId":"m","databaseId":"db","key":"k","operationType":"increment"}',
         )
-        drain(deployment, [start] * 1000, 1000, "accumulator")
+        drain(deployment, [start] * 1000, 1000, "commands")
         before = redis_bytes(deployment)
         adds = ((b"m", b'{"op":"merge","mergeId":"m","value":1}') for _ in range(10**6))
-        drain(deployment, adds, 10**6, "accumulator")
+        drain(deployment, adds, 10**6, "commands")
         found["Redis bytes a number in a merge of 1,000,000"] = (
             redis_bytes(deployment) - before
         ) / 10**6
@@ -78,7 +86,7 @@ def growth(bench):
             (b"m", b'{"op":"merge","mergeId":"m","value":1,"commandId":"%036d"}' % n)
             for n in range(10**5)
         )
-        drain(deployment, adds, 10**5, "accumulator")
+        drain(deployment, adds, 10**5, "commands")
         found["Redis bytes a commandId of 36 characters"] = (
             redis_bytes(deployment) - before
         ) / 10**5

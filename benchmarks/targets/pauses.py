@@ -32,6 +32,9 @@ def probe(deployment, seconds, rate, first):
             sent += 1
         seen += [(time.time(), record) for record in results.poll(0.005)]
     producer.flush()
+    while len(seen) < sent:
+        assert time.time() < began + seconds + 60, "some results never came"
+        seen += [(time.time(), record) for record in results.poll(0.005)]
     return seen
 
 
@@ -45,7 +48,7 @@ PROBED = (
 def lateness(bench):
     with bench.deployment(*PROBED) as deployment:
         deployment.workers(2)
-        seen = [(at, record.value) for at, record in probe(deployment, 8, 40, 0)]
+        seen = [(at, record.value) for at, record in probe(deployment, 20, 40, 0)]
     late = [
         at - parse_time(result["completedAt"], "") / 1000
         for at, result in seen
@@ -63,17 +66,10 @@ def failover(bench):
             """The longest that any shard's results, or its timeouts, stood still."""
             timer = threading.Timer(1.5, fault)
             timer.start()
-            times, ended = defaultdict(list), None
+            times = defaultdict(list)
             for at, record in probe(deployment, seconds, 500, 10**6 * (len(found) + 1)):
-                times[record.topic, record.partition].append(ended := at)
-            assert sum(own[-1] > time.time() - 2 for own in times.values()) == 2 * SHARDS, (
-                "still paused"
-            )
-            gaps = (
-                later - earlier
-                for own in times.values()
-                for earlier, later in pairwise([*own, ended])
-            )
+                times[record.topic, record.partition].append(at)
+            gaps = (later - earlier for own in times.values() for earlier, later in pairwise(own))
             found[f"pause with 500,000 joins waiting, seconds: {what}"] = max(gaps)
             until(lambda: sum(worker.metric("fanin_shards") for worker in workers) == SHARDS)
 

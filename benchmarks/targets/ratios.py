@@ -9,14 +9,7 @@ import psutil
 from tests.servers.deployment import FANIN
 from tests.servers.processes import until
 
-from ..bench import (
-    NODE,
-    event,
-    fill,
-    pairs,
-    peak_mb,
-    written,
-)
+from ..bench import NODE, event, fill, pairs, peak_mb, written
 from ..race import TURN_S, Job, hold_back, race
 from .backlogs import drain, read_so_far, run_command
 
@@ -24,11 +17,15 @@ EVENTS = 800_000
 DUE_TOGETHER = 100_000
 
 
+def have_ended(workers, joins):
+    return lambda: sum(worker.metric("fanin_results_total") for worker in workers) == joins
+
+
 def joining(deployment, records=None, joins=EVENTS // 2, events=EVENTS, workers=1, **options):
     """A job that is done when all its results are out."""
     running, results = deployment.workers(workers), written(deployment, "merged")
     release = hold_back(deployment, records or pairs(joins), **options)
-    return Job(running, events, lambda: results() >= joins, release)
+    return Job(running, events, lambda: results() >= joins, have_ended(running, joins), release)
 
 
 def beside_keyed(bench, make_job, nodes=(NODE,), events=EVENTS):
@@ -57,7 +54,8 @@ def timing_out(deployment):
     running, results = deployment.workers(1), written(deployment, "timeouts")
     until(lambda: progress() >= DUE_TOGETHER and time.monotonic() > all_due_at)
     assert results() == 0
-    return Job(running, 2 * DUE_TOGETHER, lambda: results() >= DUE_TOGETHER, release)
+    is_right = have_ended(running, DUE_TOGETHER + 1)
+    return Job(running, 2 * DUE_TOGETHER, lambda: results() >= DUE_TOGETHER, is_right, release)
 
 
 def merging(deployment):
@@ -71,7 +69,13 @@ def merging(deployment):
         (b"m%d" % (n % 1000), (start if n < 1000 else add) % (n % 1000)) for n in range(EVENTS)
     )
     release = hold_back(deployment, commands, topic="commands")
-    return Job(running, EVENTS, lambda: progress() >= EVENTS, release)
+
+    def is_right():
+        stops = [{"op": "stop", "mergeId": f"m{n}"} for n in range(1000)]
+        deployment.produce(stops, "commands", key=lambda stop: stop["mergeId"])
+        return any(r.value == EVENTS - 1000 for r in deployment.follow("values").to_the_end())
+
+    return Job(running, EVENTS, lambda: progress() >= EVENTS, is_right, release)
 
 
 def rates(bench):
@@ -93,15 +97,18 @@ def run(bench):
         command = run_command(deployment.folder, pairs(EVENTS // 2))
         process = deployment.spawn(*command[len(FANIN) :])
         state = psutil.Process(process.child.pid)
-        worker, from_file = race(
-            bench, job, Job([process], EVENTS, lambda: state.status() == psutil.STATUS_ZOMBIE)
+        from_file = Job(
+            [process],
+            EVENTS,
+            is_done=lambda: state.status() == psutil.STATUS_ZOMBIE,
+            is_right=lambda: f"{EVENTS // 2:,} merged" in process.output(),
         )
-        assert process.child.wait() == 0 and f"{EVENTS // 2:,} merged" in process.output()
+        worker, alone = race(bench, job, from_file)
     command, began = run_command(bench.folder, []), time.monotonic()
     subprocess.run(command, capture_output=True, check=True)
     return {
         "fanin run, seconds to start": time.monotonic() - began,
-        "fanin run, over the worker": from_file.rate / worker.rate,
+        "fanin run, over the worker": alone.rate / worker.rate,
     }
 
 
@@ -122,7 +129,8 @@ def scattered(deployment, branches):
         for index in range(branches)
     )
     running, progress = deployment.workers(1), read_so_far(deployment)
-    return Job(running, EVENTS, lambda: progress() >= EVENTS, hold_back(deployment, records))
+    release = hold_back(deployment, records)
+    return Job(running, EVENTS, lambda: progress() >= EVENTS, have_ended(running, joins), release)
 
 
 def on_many_nodes(deployment, count):

@@ -42,7 +42,7 @@ class Ledger:
 
     def family_keys(self, slot: Slot) -> list[bytes]:
         """The keys that must be loaded before this slot is touched."""
-        family = [slot, *[self._slot(name, slot.execution) for name in slot.node.linked]]
+        family = [self._slot(name, slot.execution) for name in slot.node.linked] or [slot]
         return [key for member in family for key in (member.key, member.marker_key)]
 
     def read(self, slot: Slot) -> Slot:

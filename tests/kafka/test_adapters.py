@@ -10,7 +10,7 @@ from aiokafka.protocol.transaction import EndTxnRequest
 
 from fanin.backends.kafka.broker import KafkaBroker
 from fanin.backends.kafka.cluster import Channel
-from fanin.backends.ports import Fenced, Partition
+from fanin.backends.ports import CATCH_UP_BYTES, Fenced, Partition
 from fanin.backends.settings import Settings
 from fanin.engine.records import Output, home
 from fanin.schemas.errors import Unavailable
@@ -56,6 +56,29 @@ async def test_a_fenced_producer_commits_nothing(deployment, broker):
             await commit(zombie, broker, b"1")
         await commit(owner, broker, b"2")
     assert [record.raw for record in deployment.follow("merged").to_the_end()] == [b"2"]
+
+
+async def test_a_reader_that_is_behind_gets_a_large_fetch_though_another_broker_answers_first(
+    deployment, broker, monkeypatch
+):
+    source, inbox = (
+        Partition(topic, 0) for topic in (broker.topics.events, broker.topics.inbox("join"))
+    )
+    deployment.produce(
+        [event("A", n, payload="x" * 100_000) for n in range(80)], partition=lambda _: 0
+    )
+    await broker.append(inbox, b"forwarded")
+    # One broker under two names stands in for two.
+    cluster = broker.cluster
+    await cluster.refresh([source.topic])
+    _, port = cluster.known_leader(source)
+    monkeypatch.setattr(
+        cluster, "known_leader", {source: ("127.0.0.1", port), inbox: ("localhost", port)}.get
+    )
+    with closing(broker.reader()) as reader:
+        slices = await reader.fetch({source: 0, inbox: 0}, 30, None, behind=[source])
+    size = sum(len(record.value) for fetched in slices for record in fetched.records)
+    assert 0.8 * CATCH_UP_BYTES < size <= CATCH_UP_BYTES
 
 
 async def test_nothing_commits_after_a_send_has_failed(deployment, broker):

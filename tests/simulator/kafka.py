@@ -196,13 +196,15 @@ class Reader:
     def __init__(self, cluster, link):
         self._cluster, self._link = cluster, link
 
-    async def fetch(self, positions, wait_s, wake, _most_bytes):
+    async def fetch(self, positions, wait_s, wake, _behind=()):
         logs, rng = self._cluster.logs, self._cluster.rng
         if wait_s and not any(logs[p].stable > offset for p, offset in positions.items()):
             grown = asyncio.get_running_loop().create_future()
             for partition in positions:
                 logs[partition].waiters.append(grown)
-            await asyncio.wait([grown, wake], timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(
+                [grown, wake or grown], timeout=wait_s, return_when=asyncio.FIRST_COMPLETED
+            )
         await self._link.travel()
         ready = [p for p, offset in positions.items() if logs[p].stable > offset]
         # Partitions are on different brokers, and one may be slow to answer.

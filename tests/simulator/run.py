@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+from unittest import mock
 
+from fanin.workers import shard
 from tests.support import TOPICS
 
 from .accumulator import AccumulatorTraffic
@@ -67,8 +69,13 @@ def simulate(seed):
     """The world as it ended. Raises `AssertionError` if a promise was broken."""
     faults, log = _Faults(), logging.getLogger("fanin")
     log.addHandler(faults)
+    # With tiny limits, a fetch takes several transactions, and a turn at catching up is cut short.
+    limits = {"LARGEST_BATCH": 3 if seed % 5 == 0 else shard.LARGEST_BATCH, "CATCH_UP_S": 0.01}
     try:
-        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        with (
+            mock.patch.multiple(shard, **limits),
+            asyncio.Runner(loop_factory=VirtualLoop) as runner,
+        ):
             return runner.run(_history(seed, faults))
     except AssertionError as error:
         error.add_note(f"replay with: python -m tests.simulator {seed}")

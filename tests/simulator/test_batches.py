@@ -1,8 +1,16 @@
 import asyncio
+from itertools import count, islice
 
+from fanin.backends.ports import Partition
+from fanin.engine.records import home
+from fanin.schemas.jsontext import dumps
 from fanin.workers.shard import LARGEST_BATCH, Tenure
+from tests.support import TOPICS, event
 
-from .clock import VirtualLoop
+from . import kafka
+from .clock import VirtualLoop, true_ms
+from .joins import JoinTraffic
+from .world import World
 
 
 def test_batches_shrink_until_they_commit_in_time_and_then_grow_again():
@@ -16,3 +24,45 @@ def test_batches_shrink_until_they_commit_in_time_and_then_grow_again():
         tenure = Tenure()
         assert 30 <= runner.run(commits(tenure, 0.05, 5)) <= 40
         assert runner.run(commits(tenure, 0.00005, 10)) == LARGEST_BATCH
+
+
+def test_a_shard_with_slow_commits_keeps_no_other_from_catching_up(monkeypatch):
+    commit, each = kafka.Producer.commit, 1000
+
+    async def slow_in_shard_0(producer, changelog, *rest):
+        await asyncio.sleep(3 if changelog.number == 0 else 0)
+        return await commit(producer, changelog, *rest)
+
+    async def fetch_500(reader, positions, wait_s, *_):
+        slices = [reader._cluster.logs[p].read(offset, 500) for p, offset in positions.items()]
+        await asyncio.sleep(0.001 if any(part.records for part in slices) else wait_s)
+        return iter(slices)
+
+    async def seconds_for_shard_1():
+        world = World(0)
+        world.shards, world.turns_at_once = 2, 1
+        for topic in (TOPICS.events, TOPICS.inbox("join"), TOPICS.changelog("join")):
+            world.kafka.create(topic, 2)
+        JoinTraffic(world)
+        logs = [world.kafka.logs[Partition(TOPICS.events, number)] for number in (0, 1)]
+
+        def send(number):
+            keys = (key for key in map(str, count()) if home(key.encode(), 2) == number)
+            for key in islice(keys, each):
+                logs[number].append(None, dumps(event("A", key, "moved")))
+
+        send(0)
+        world.join()
+        await asyncio.sleep(20)
+        send(1)
+        began, keeper = true_ms(), world.members[0].keeper
+        while not any(s.progress.get(logs[1].partition) == each for s in keeper.running):
+            await asyncio.sleep(0.1)
+        assert not any(s.progress.get(logs[0].partition) == each for s in keeper.running)
+        return (true_ms() - began) / 1000
+
+    monkeypatch.setattr(kafka.Producer, "commit", slow_in_shard_0)
+    monkeypatch.setattr(kafka.Reader, "fetch", fetch_500)
+    monkeypatch.setattr("fanin.workers.shard.LARGEST_BATCH", 20)
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        assert runner.run(seconds_for_shard_1()) < 10

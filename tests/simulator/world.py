@@ -44,6 +44,7 @@ class Process:
             lambda shard: redis.Copy(world.redis, self, shard),
             lambda shard: redis.View(world.redis, self, shard),
             _NO_METRICS,
+            catching_up=asyncio.Semaphore(world.turns_at_once),
         )
         self.keeper = Keeper(context)
         self._rounds = asyncio.create_task(Rounds(context, lambda: self.keeper.running).run())
@@ -84,6 +85,8 @@ class World:
         self.kind = "accumulator" if seed % 3 == 2 else "join"
         self.shards = rng.randint(1, 3)
         self.mishap_rate = rng.choice([0.0003, 0.001, 0.003])
+        # Fewer than the shards, so that they wait for each other.
+        self.turns_at_once = 1 + seed % 2
         self.stormy = False
         self.kafka, self.redis = kafka.Cluster(rng), redis.Server()
         self.notes = Counter()
