@@ -38,9 +38,11 @@ LABELS = {
     "fanin": "fanin",
     "rocksdb": "Streams, processor, RocksDB, defaults",
     "windowed": "Streams, its own windowed join",
-    "quix": "Quix Streams",
+    "quix-5s": "Quix Streams, commits every 5 s",
+    "quix": "Quix Streams, commits every 100 ms",
     "faust": "Faust (at least once)",
 }
+QUIX_COMMIT_S = {"quix": 0.1, "quix-5s": 5}
 WITH_LATENCY = ("fanin", "tuned", "rocksdb", "quix")
 RATES = (200, 2000)
 # The broker and the Java peers compile new paths when the rate changes.
@@ -105,8 +107,13 @@ def start(deployment, peer, run):
         deployment.topic(output),
         deployment.folder / output,
     )
-    if peer in ("quix", "faust"):
-        program = [peer_python(), "-B", PEERS / f"{peer}_join.py"]
+    if peer in QUIX_COMMIT_S:
+        program, places = (
+            [peer_python(), "-B", PEERS / "quix_join.py"],
+            (*places, QUIX_COMMIT_S[peer]),
+        )
+    elif peer == "faust":
+        program = [peer_python(), "-B", PEERS / "faust_join.py"]
     elif peer == "floor":
         program = [sys.executable, PEERS / "floor.py"]
     else:

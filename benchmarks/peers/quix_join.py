@@ -1,17 +1,17 @@
-"""The join in Quix Streams, exactly once. Arguments: servers, input, output, folder."""
+"""The join in Quix Streams, exactly once. Arguments: servers, input, output, folder, seconds a commit."""
 
 import sys
 
 from quixstreams import Application
 from wire import join, read_event
 
-servers, source, target, folder = sys.argv[1:]
+servers, source, target, folder, commit_s = sys.argv[1:]
 app = Application(
     broker_address=servers,
     consumer_group=f"{target}-app",
     auto_offset_reset="earliest",
     processing_guarantee="exactly-once",
-    commit_interval=0.1,
+    commit_interval=float(commit_s),
     state_dir=folder,
     loglevel="WARNING",
 )
