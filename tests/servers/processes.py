@@ -1,5 +1,6 @@
 """Child processes, free ports, and waiting for conditions."""
 
+import os
 import random
 import signal
 import socket
@@ -8,12 +9,18 @@ import time
 from contextlib import suppress
 
 _handed_out = set()
+# Below the ephemeral range, so that no outgoing connection takes a port before it is used.
+# Each of pytest's processes has its own share, for the same reason.
+_PORTS = range(
+    20000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")),
+    32000,
+    int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")),
+)
 
 
 def free_port():
-    """Below the ephemeral range, so that no outgoing connection takes it before it is used."""
     while True:
-        port = random.SystemRandom().randrange(20000, 32000)
+        port = random.SystemRandom().choice(_PORTS)
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("127.0.0.1", port))
             if port not in _handed_out:

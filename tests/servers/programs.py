@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 import platformdirs
+from filelock import FileLock
 
 KAFKA_VERSION = "4.3.1"
 CACHE = platformdirs.user_cache_path("fanin-tests")
@@ -21,10 +22,20 @@ _JARS = [
 ]
 
 
+def _fetch_once(folder, fetch):
+    """Under a lock, as several processes may want it at the same time."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "complete").exists():
+            fetch()
+            (folder / "complete").touch()
+
+
 def fetched(package, name):
     """A program from its conda-forge package."""
     folder = CACHE / package.split()[0]
-    if not (folder / "complete").exists():
+
+    def fetch():
         import rattler
 
         async def install():
@@ -37,7 +48,8 @@ def fetched(package, name):
                 thread.submit(asyncio.run, install()).result()
         except Exception as error:
             raise RuntimeError(f"{name} is needed, and could not be fetched: {error}") from None
-        (folder / "complete").touch()
+
+    _fetch_once(folder, fetch)
     return str(
         next(
             path for path in (folder / "bin" / name, folder / "lib/jvm/bin" / name) if path.exists()
@@ -63,8 +75,8 @@ def jdk(name="java"):
 @cache
 def kafka_classpath():
     folder = CACHE / f"kafka-{KAFKA_VERSION}"
-    if not (folder / "complete").exists():
-        folder.mkdir(parents=True, exist_ok=True)
+
+    def fetch():
         jars = "".join(
             f"<dependency><groupId>{group}</groupId><artifactId>{name}</artifactId>"
             f"<version>{version}</version></dependency>"
@@ -91,7 +103,8 @@ def kafka_classpath():
             raise RuntimeError(
                 f"Kafka is needed, and Maven could not fetch it:\n{done.stdout[-2000:]}"
             )
-        (folder / "complete").touch()
+
+    _fetch_once(folder, fetch)
     return str(folder / "libs" / "*")
 
 
