@@ -121,7 +121,7 @@ def test_a_bad_nodes_file_names_the_cause(name, content, cause, tmp_path):
     ("content", "status", "cause"),
     [
         (EVENTS.read_text().encode("utf-16"), 2, "UTF-16"),
-        (gzip.compress(EVENTS.read_bytes()), 2, "gunzip"),
+        (gzip.compress(EVENTS.read_bytes(), mtime=0), 2, "gunzip"),
         (json.dumps([event("A")], indent=1), 1, "jq -c"),
         (
             json.dumps(event("A", receivedAt="2025-05-01T12:00:00")),
