@@ -66,7 +66,7 @@ async def _obey(
         said = _id_text(fields.get(name))
         if said is not None and (said.lower() if name == "op" else said) != value:
             raise Invalid("differs from what the path or the Idempotency-Key says", name)
-    reply = await call.backend.command(dumps(fields | given))
+    reply = await call.service.command(dumps(fields | given))
     if reply.error is not None:
         status, field = _FAILURES[reply.error.code]
         named = reply.error.message.partition(": ")
@@ -152,7 +152,7 @@ async def send_commands(call: Call) -> Answer:
             raise Invalid(
                 "is for one command; give each in an array a commandId", "Idempotency-Key"
             )
-        await call.backend.submit(texts)
+        await call.service.submit(texts)
         return answer(Accepted(len(texts)), 202)
     fields = await call.fields()
     starts = bytes(fields.get("op", b"")).lower() == b'"start"'
@@ -163,5 +163,5 @@ async def send_commands(call: Call) -> Answer:
 async def list_values(call: Call) -> Answer:
     """The stored values by name. Unlike `get`, this may be a moment behind the replies."""
     return answer(
-        await call.backend.values(call.query("prefix"), call.query("cursor"), call.query("limit"))
+        await call.service.values(call.query("prefix"), call.query("cursor"), call.query("limit"))
     )

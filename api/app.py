@@ -9,8 +9,8 @@ from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, generate_latest
 
-from ..backends.base import LocalBackend
 from ..schemas.errors import FaninError
+from ..service.interface import DirectService
 from . import accumulator, joins, nodes
 from .openapi import openapi
 from .pages import console_pages
@@ -22,12 +22,12 @@ ROUTES = routes_in(nodes, joins, accumulator)
 
 
 def create_app(
-    backend: Callable[[], Awaitable[LocalBackend]],
+    service: Callable[[], Awaitable[DirectService]],
     tokens: Tokens,
     registry: CollectorRegistry,
     closing: Callable[[], bool],
 ) -> ASGIApp:
-    """`backend` is called for each request, and may raise `Unavailable`."""
+    """`service` is called for each request, and may raise `Unavailable`."""
     requests = Counter(
         "fanin_http_requests", "API requests.", ["operation", "status"], registry=registry
     )
@@ -39,7 +39,7 @@ def create_app(
             if role is None:
                 return _unauthorized()
             role.require(route.role)
-            return await route.handler(Call(request, route, await backend(), role, closing))
+            return await route.handler(Call(request, route, await service(), role, closing))
 
         async def handle(request: Request[Any, Any, Any]) -> Answer:
             try:
@@ -70,7 +70,7 @@ def create_app(
     @get("/readyz")
     async def ready() -> Response[str]:
         try:
-            await (await backend()).check()
+            await (await service()).check()
         except FaninError:
             # Anyone may ask, so the stores' addresses are left for the log and for callers with a token.
             return Response(

@@ -8,15 +8,14 @@ from typing import Annotated, Literal
 from litestar.response import Stream
 from msgspec import Meta, Struct
 
-from ..backends.base import parse_each
-from ..backends.interface import Published
 from ..schemas.errors import NotFound, Unavailable
 from ..schemas.events import Event
 from ..schemas.jsontext import dumps, one_line
-from ..schemas.parsing import parse_event, split_batch
+from ..schemas.parsing import parse_each, parse_event, split_batch
 from ..schemas.records import Rejection, RejectionPage
 from ..schemas.results import Ended, Waiting, WaitingPage
 from ..schemas.status import ShardStatus
+from ..service.interface import Published
 from .nodes import NODE
 from .routes import Answer, Call, Parameter, Route, answer
 from .tokens import Role
@@ -57,7 +56,7 @@ async def send_events(call: Call) -> Answer:
     if any(event.type == "release" for event, _ in events):
         call.role.require(Role.ADMIN)
     headers = [(name, value.encode("latin-1")) for name, value in call.request.headers.items()]
-    await call.backend.send([text for _, text in events], headers)
+    await call.service.send_parsed(events, headers)
     return answer(Accepted(len(events)), 202)
 
 
@@ -65,7 +64,7 @@ async def send_events(call: Call) -> Answer:
 async def list_waiting(call: Call) -> Answer:
     """The waiting joins, nearest deadline first."""
     return answer(
-        await call.backend.waiting(call.path("id"), call.query("cursor"), call.query("limit"))
+        await call.service.waiting(call.path("id"), call.query("cursor"), call.query("limit"))
     )
 
 
@@ -84,7 +83,7 @@ async def get_execution(call: Call) -> Answer:
     try:
         # In turns, so that neither a shutdown nor a caller who has gone is waited out.
         while True:
-            found = await call.backend.execution(node_id, execution_id, min(wait_s, 1))
+            found = await call.service.execution(node_id, execution_id, min(wait_s, 1))
             if (
                 isinstance(found, Ended)
                 or (wait_s := wait_s - 1) <= 0
@@ -102,7 +101,7 @@ async def get_execution(call: Call) -> Answer:
 @Route("GET", "/api/waiting", Role.READ, {200: dict[str, int]})
 async def count_waiting(call: Call) -> Answer:
     """How many joins wait, for each node."""
-    return answer(await call.backend.waiting_counts())
+    return answer(await call.service.waiting_counts())
 
 
 @Route(
@@ -110,19 +109,19 @@ async def count_waiting(call: Call) -> Answer:
 )
 async def list_rejected(call: Call) -> Answer:
     """The execution's latest discards and dead letters, newest first: 50 at most."""
-    return answer(await call.backend.rejected(call.path("executionId")))
+    return answer(await call.service.rejected(call.path("executionId")))
 
 
 @Route("GET", "/api/executions/{executionId:str}/shard", Role.READ, {200: ShardStatus}, (404,))
 async def get_shard(call: Call) -> Answer:
     """The shard that is the execution's home, and how far behind it is."""
-    return answer(await call.backend.shard_of(call.path("executionId")))
+    return answer(await call.service.shard_of(call.path("executionId")))
 
 
 @Route("GET", "/api/dead-letters", Role.READ, {200: RejectionPage}, query=PAGING)
 async def list_dead_letters(call: Call) -> Answer:
     """The dead letters, newest first."""
-    return answer(await call.backend.dead_letters(call.query("cursor"), call.query("limit")))
+    return answer(await call.service.dead_letters(call.query("cursor"), call.query("limit")))
 
 
 @Route(
@@ -138,10 +137,10 @@ async def list_dead_letters(call: Call) -> Answer:
 async def follow_results(call: Call) -> Answer:
     """Results as server-sent events. `Last-Event-ID` resumes with none lost or repeated."""
     stream, from_start = call.query("stream"), call.query("from") == "start"
-    cursor = call.request.headers.get("Last-Event-ID") or await call.backend.cursor(
+    cursor = call.request.headers.get("Last-Event-ID") or await call.service.cursor(
         stream, from_start=from_start
     )
-    batches = call.backend.follow(stream, cursor)
+    batches = call.service.follow(stream, cursor)
     # Fetched before the answer begins, so that a bad cursor or a store that is down gets its status.
     first = await anext(batches)
 

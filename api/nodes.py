@@ -39,13 +39,13 @@ def _versions(call: Call) -> list[int] | None:
 @Route("GET", NODES, Role.READ, {200: list[Node]})
 async def list_nodes(call: Call) -> Answer:
     """All nodes."""
-    return answer(await call.backend.nodes())
+    return answer(await call.service.nodes())
 
 
 @Route("POST", NODES, Role.ADMIN, {201: Node}, (409,), body=Node)
 async def create_node(call: Call) -> Answer:
     """Create a node. The answer has its defaults filled in."""
-    return _node(await call.backend.create_node(parse_node(await call.json(ANY_VALUE))), 201)
+    return _node(await call.service.create_node(parse_node(await call.json(ANY_VALUE))), 201)
 
 
 @Route(
@@ -54,19 +54,21 @@ async def create_node(call: Call) -> Answer:
 async def apply_nodes(call: Call) -> Answer:
     """Create or replace these nodes, all or none, as `fanin apply` does. Others stay as they are."""
     nodes = []
-    for place, fields in enumerate(await call.json(_LIST)):
+    for number, fields in enumerate(await call.json(_LIST)):
         try:
             nodes.append(parse_node(fields))
         except Invalid as problem:
-            raise problem.at(place) from None
-    move_pending, dry_run = call.query("applyToPending"), call.query("dryRun")
-    return answer(await call.backend.apply(nodes, move_pending=move_pending, dry_run=dry_run))
+            raise problem.at(number) from None
+    apply_to_pending, dry_run = call.query("applyToPending"), call.query("dryRun")
+    return answer(
+        await call.service.apply(nodes, apply_to_pending=apply_to_pending, dry_run=dry_run)
+    )
 
 
 @Route("GET", NODE, Role.READ, {200: Node}, (404,))
 async def get_node(call: Call) -> Answer:
     """One node."""
-    return _node((await call.backend.catalog()).require(call.path("id")).node)
+    return _node((await call.service.catalog()).require(call.path("id")).node)
 
 
 @Route(
@@ -77,14 +79,14 @@ async def patch_node(call: Call) -> Answer:
     node_id, fields = call.path("id"), await call.json(_FIELDS)
     moving, versions = call.query("applyToPending"), _versions(call)
     return _node(
-        await call.backend.patch_node(node_id, fields, move_pending=moving, versions=versions)
+        await call.service.patch_node(node_id, fields, apply_to_pending=moving, versions=versions)
     )
 
 
 @Route("DELETE", NODE, Role.ADMIN, {204: None}, (404, 409, 412), headers=_IF_MATCH)
 async def delete_node(call: Call) -> Answer:
     """Delete a node, unless it is another's input. Its waiting joins go on."""
-    await call.backend.delete_node(call.path("id"), _versions(call))
+    await call.service.delete_node(call.path("id"), _versions(call))
     return answer(None, 204)
 
 
@@ -92,14 +94,14 @@ async def delete_node(call: Call) -> Answer:
 async def get_node_version(call: Call) -> Answer:
     """An earlier version of a node, such as the one that a waiting join keeps."""
     return answer(
-        (await call.backend.catalog()).require_version(call.path("id"), call.path("version")).node
+        (await call.service.catalog()).require_version(call.path("id"), call.path("version")).node
     )
 
 
 @Route("GET", NODE + "/canvas", Role.READ, {200: CanvasNode}, (404,))
 async def get_canvas_node(call: Call) -> Answer:
     """The node as a canvas shows it."""
-    node_id, catalog = call.path("id"), await call.backend.catalog()
+    node_id, catalog = call.path("id"), await call.service.catalog()
     catalog.require(node_id)
     return answer(catalog.canvas()[node_id])
 
@@ -107,11 +109,11 @@ async def get_canvas_node(call: Call) -> Answer:
 @Route("PUT", NODE + "/position", Role.ADMIN, {204: None}, (404,), body=Position)
 async def place_node(call: Call) -> Answer:
     """Save where the node stands on the canvas. That makes no new version of it."""
-    await call.backend.place(call.path("id"), await call.json(_POSITION))
+    await call.service.set_position(call.path("id"), await call.json(_POSITION))
     return answer(None, 204)
 
 
 @Route("GET", "/api/canvas", Role.READ, {200: list[CanvasNode]})
 async def get_canvas(call: Call) -> Answer:
     """All nodes as a canvas shows them."""
-    return answer(list((await call.backend.catalog()).canvas().values()))
+    return answer(list((await call.service.catalog()).canvas().values()))

@@ -8,11 +8,11 @@ from urllib.parse import unquote
 import msgspec
 from litestar import Request, Response
 
-from ..backends.base import LocalBackend
 from ..schemas.errors import Invalid, TooLarge
 from ..schemas.jsontext import dumps
 from ..schemas.limits import MAX_NODES_BYTES
 from ..schemas.parsing import parse
+from ..service.interface import DirectService
 from .tokens import Role
 
 MAX_BODY_BYTES = MAX_NODES_BYTES
@@ -32,7 +32,7 @@ class Parameter(NamedTuple):
 class Call:
     request: Request[Any, Any, Any]
     route: "Route"
-    backend: LocalBackend
+    service: DirectService
     role: Role
     # Whether the server is shutting down, so that a stream should end.
     closing: Callable[[], bool]

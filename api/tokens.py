@@ -25,11 +25,11 @@ class Role(IntEnum):
 class Tokens:
     def __init__(self, listed: str) -> None:
         self._roles: list[tuple[bytes, Role]] = []
-        for place, entry in enumerate(filter(str.strip, listed.split(",")), 1):
+        for number, entry in enumerate(filter(str.strip, listed.split(",")), 1):
             token, _, role = (part.strip() for part in entry.rpartition(":"))
             if not token or role.upper() not in Role.__members__:
                 # The entry itself is a secret.
-                problem = f"entry {place} must be token:role, with the role read, write or admin"
+                problem = f"entry {number} must be token:role, with the role read, write or admin"
                 raise Misconfigured(f"FANIN_TOKENS: {problem}")
             self._roles.append((_digest(token), Role[role.upper()]))
         if not self._roles:

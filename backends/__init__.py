@@ -1,1 +1,1 @@
-"""Kafka, Redis and SQLite, each behind a few methods, and the interface that clients use."""
+"""The ports that the loop needs, in `ports.py`, and their adapters for Kafka, Redis and SQLite."""

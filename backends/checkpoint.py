@@ -8,10 +8,10 @@ from .ports import Partition
 CHECKPOINT_KEY = b"checkpoint"
 
 
-class Revisit(Struct, array_like=True):
+class MigrationPass(Struct, array_like=True):
     """A pass over an index after a change of nodes."""
 
-    number: int
+    version: int
     after: DueEntry | None = None
     done: bool = False
 
@@ -22,11 +22,15 @@ class Checkpoint(Struct, array_like=True, tag=1):
     revision: int = 0
     # Where a partition is being read again for one subscription, the offsets that others are at.
     floors: dict[Partition, dict[str, int]] = {}
-    revisits: dict[bytes, Revisit] = {}
+    migrations: dict[bytes, MigrationPass] = {}
 
     def snapshot(self) -> "Checkpoint":
-        """A copy whose positions stay as they are now."""
-        return Checkpoint(dict(self.positions), self.revision, self.floors, self.revisits)
+        """A copy that stays as it is now."""
+        floors = {partition: dict(own) for partition, own in self.floors.items()}
+        return Checkpoint(dict(self.positions), self.revision, floors, dict(self.migrations))
+
+    def follows(self, earlier: "Checkpoint") -> bool:
+        return self.revision >= earlier.revision
 
 
 encode_checkpoint = msgpack.Encoder().encode

@@ -1,8 +1,6 @@
 """The log of node writes, which each process follows once. Its first record names the deployment."""
 
-import asyncio
 import logging
-import secrets
 from typing import Literal
 
 import msgspec
@@ -13,9 +11,8 @@ from ..engine.nodes.plan import Plan
 from ..schemas.errors import Conflict, Invalid, Misconfigured
 from ..schemas.jsontext import Number, dumps
 from ..schemas.topics import Topics
-from .kafka.broker import KafkaBroker
 from .ports import Broker, Partition
-from .settings import DEFAULT_SHARDS, Settings
+from .shared_call import SharedCall
 
 log = logging.getLogger(__name__)
 
@@ -36,24 +33,31 @@ class NodeLog:
         self.partition = Partition(topics.nodes, 0)
         self.catalog = Catalog(topics)
         self.deployment: Deployment | None = None
-        self.accepted: set[str] = set()
+        # For the writes that this process is making, whether each has been accepted.
+        self._own_writes: dict[str, bool] = {}
         self._broker = broker
         self._position = 0
-        self._reading = asyncio.Lock()
-        self._reads_begun = self._reads_done = 0
+        self._read_to_end = SharedCall(self._read_all)
 
     async def catch_up(self) -> Catalog:
         """The catalog with every write that was acknowledged before this call."""
-        wanted = self._reads_begun + 1
-        async with self._reading:
-            # Callers that waited together share one read.
-            if self._reads_done < wanted:
-                self._reads_begun += 1
-                end = (await self._broker.high_watermarks([self.partition]))[self.partition]
-                while self._position < end:
-                    await self._read_on()
-                self._reads_done = self._reads_begun
+        await self._read_to_end()
         return self.catalog
+
+    async def append(self, write: Write) -> bool:
+        """False if another write came first, so that every reader drops this one."""
+        self._own_writes[write.id] = False
+        try:
+            await self._broker.append(self.partition, None, dumps(write))
+            await self.catch_up()
+            return self._own_writes[write.id]
+        finally:
+            del self._own_writes[write.id]
+
+    async def _read_all(self) -> None:
+        end = (await self._broker.high_watermarks([self.partition]))[self.partition]
+        while self._position < end:
+            await self._read_on()
 
     async def _read_on(self) -> None:
         fetched = await self._broker.read(self.partition, self._position)
@@ -78,7 +82,8 @@ class NodeLog:
             self._check_readable(entry)
             log.debug("node write %s lost a race: %s", entry.id, refusal)
         else:
-            self.accepted.add(entry.id)
+            if entry.id in self._own_writes:
+                self._own_writes[entry.id] = True
 
     def _check_readable(self, write: Write) -> None:
         """Its writer took each node. Dropping one here would quietly part this process from the rest."""
@@ -88,25 +93,3 @@ class NodeLog:
             except Invalid as problem:
                 fix = "upgrade fanin, tzdata and holidays here"
                 raise Misconfigured(f"cannot run node {node.id} ({problem}): {fix}") from None
-
-
-async def open_deployment(broker: KafkaBroker, settings: Settings) -> tuple[NodeLog, Deployment]:
-    """Find the deployment under this prefix, or start it. Of two that start at once, one wins."""
-    await broker.prepare()
-    nodes = NodeLog(broker, settings.topics)
-    await nodes.catch_up()
-    while nodes.deployment is None:
-        proposed = Deployment(secrets.token_hex(8), settings.shards or DEFAULT_SHARDS)
-        await broker.append(nodes.partition, dumps(proposed))
-        await nodes.catch_up()
-    broker.shards = nodes.deployment.shards
-    check_shards(settings, nodes.deployment)
-    return nodes, nodes.deployment
-
-
-def check_shards(settings: Settings, deployment: Deployment) -> None:
-    if settings.shards not in (None, shards := deployment.shards):
-        raise Misconfigured(
-            f"FANIN_SHARDS is {settings.shards}, but deployment {settings.prefix} was started with "
-            f"{shards} shards: set it to {shards}, or start anew under another FANIN_PREFIX"
-        )

@@ -12,6 +12,8 @@ from ..schemas.limits import MIB
 
 FETCH_BYTES = MIB
 CATCH_UP_BYTES = 6 * MIB
+# How often a worker hears from the group that deals out the shards.
+HEARTBEAT_S = 0.5
 
 
 class Fenced(Unavailable):
@@ -81,6 +83,9 @@ class Broker(Protocol):
     async def tick(self) -> int:
         """A time that a broker's clock has reached."""
 
+    async def append(self, partition: Partition, key: bytes | None, value: bytes | None) -> int:
+        """Write one record to all replicas in sync, outside any transaction. Returns its offset."""
+
     async def partitions(self, topics: Collection[str]) -> dict[str, int]:
         """Fresh partition counts: 0 for a topic that is missing, none for one that is hidden."""
 
@@ -108,7 +113,7 @@ class Claim(NamedTuple):
     complete_at_ms: int
 
 
-class Forgotten(NamedTuple):
+class Expired(NamedTuple):
     keys: list[bytes]
     cursor: int
     # Whether so many were found that it pays to go on at once.
@@ -139,8 +144,8 @@ class WorkingCopy(Protocol):
 
     async def page(self, index: bytes, after: DueEntry | None, limit: int) -> list[DueEntry]: ...
 
-    async def forgotten(self, cursor: int, before_ms: int) -> Forgotten:
-        """Look at a few more marks, for those that may be forgotten."""
+    async def expired(self, cursor: int, before_ms: int) -> Expired:
+        """Look at a few more TTL entries, for those that had expired by then."""
 
 
 class StateView(Protocol):

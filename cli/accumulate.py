@@ -8,13 +8,13 @@ from shutil import copyfileobj
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
-from ..backends.embedded.core import Core
 from ..backends.settings import wall_clock_ms
 from ..engine.records import Output
 from ..engine.step import FULL_STEP_BYTES
 from ..schemas.commands import REPLY
 from ..schemas.jsontext import one_line
 from ..schemas.topics import Topics
+from ..service.embedded.core import Core
 from .lines import layout_hint, open_lines, read_lines
 from .output import counted, note
 

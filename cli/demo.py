@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from ..backends.base import LocalBackend
 from ..client.messages import as_node, branch_event, open_event
 from ..schemas.events import Event, Status
 from ..schemas.jsontext import dumps
 from ..schemas.nodes import Position
+from ..service.interface import DirectService
 
 ROUND_S = 1.5
 # Three hours' worth, so that a demo that was forgotten does not fill the disk.
@@ -75,20 +75,20 @@ _PLACES = {
 }
 
 
-async def set_up(backend: LocalBackend) -> None:
-    await backend.apply([as_node(fields) for fields in NODES])
+async def set_up(service: DirectService) -> None:
+    await service.apply([as_node(fields) for fields in NODES])
     for node_id, position in _PLACES.items():
-        await backend.place(node_id, position)
+        await service.set_position(node_id, position)
 
 
-async def make_traffic(backend: LocalBackend) -> None:
+async def make_traffic(service: DirectService) -> None:
     chance = random.Random(17)
     due: dict[int, list[Event | dict[str, Any]]] = {}
     for now in range(MAX_ROUNDS):
         for delay, message in (*_order(now, chance), *_album(now, chance)):
             due.setdefault(now + delay, []).append(message)
         for message in due.pop(now, ()):
-            send = backend.send if isinstance(message, Event) else backend.submit
+            send = service.send if isinstance(message, Event) else service.submit
             await send([dumps(message)])
         await asyncio.sleep(ROUND_S)
 

@@ -1,7 +1,7 @@
 """`fanin doctor`."""
 
-from ..backends.diagnosis import diagnose
 from ..backends.settings import Settings
+from ..service.kafka.diagnosis import diagnose
 from .logs import silence_libraries
 from .output import print_text
 

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
-from ..backends.interface import Backend
 from ..backends.settings import wall_clock_ms
 from ..schemas.errors import NotFound
 from ..schemas.jsontext import dumps, one_line
 from ..schemas.results import Branch, Ended, MissingBranch, Waiting
 from ..schemas.times import parse_time
+from ..service.interface import Service
 from .output import counted, print_lines, print_table, print_text
 
 PAYLOAD_CHARACTERS = 60
 MOST_BRANCHES_LISTED = 100
 
 
-async def show_waiting(backend: Backend, node_id: str, limit: int, *, as_json: bool) -> None:
-    page = await backend.waiting(node_id, limit=limit)
+async def show_waiting(service: Service, node_id: str, limit: int, *, as_json: bool) -> None:
+    page = await service.waiting(node_id, limit=limit)
     if as_json:
         print_lines([dumps(page)])
         return
@@ -37,23 +37,23 @@ async def show_waiting(backend: Backend, node_id: str, limit: int, *, as_json: b
 
 
 async def show_execution(
-    backend: Backend, node_id: str, execution_id: str, *, as_json: bool
+    service: Service, node_id: str, execution_id: str, *, as_json: bool
 ) -> None:
-    found = await backend.execution(node_id, execution_id)
+    found = await service.execution(node_id, execution_id)
     if as_json and found is not None:
         print_lines([dumps(found)])
         return
     if found is not None:
         _print_join(node_id, execution_id, found)
     if not as_json:
-        await _print_surroundings(backend, execution_id)
+        await _print_surroundings(service, execution_id)
     if found is None:
         raise NotFound(
             f"{node_id} has no join {execution_id!r}: it has not opened, or is forgotten"
         )
 
 
-async def _print_surroundings(backend: Backend, execution_id: str) -> None:
+async def _print_surroundings(service: Service, execution_id: str) -> None:
     """The two usual reasons why an event that was sent is not in its join."""
     # Those for other nodes too, since a misspelt mergeNodeId is one of them.
     print_table(
@@ -64,10 +64,10 @@ async def _print_surroundings(backend: Backend, execution_id: str) -> None:
                 f"{r.merge_node_id or '?'}/{r.node_id or '?'}",
                 f"{r.reason}: {r.message}",
             )
-            for r in reversed(await backend.rejected(execution_id))
+            for r in reversed(await service.rejected(execution_id))
         ]
     )
-    status = await backend.shard_of(execution_id)
+    status = await service.shard_of(execution_id)
     print_text(f"shard {status.shard} has {counted(status.lag, 'record')} to read")
 
 

@@ -39,8 +39,8 @@ def _batches(file: BufferedReader) -> Iterator[list[Line]]:
             # Far past the limit for an event: its start is enough to refuse it by.
             rest = rest[:MAX_RECORD_BYTES] + rest[-1:]
         yield [
-            (place, text)
-            for place, line in enumerate(lines, number)
+            (line_number, text)
+            for line_number, line in enumerate(lines, number)
             if (text := line.removeprefix(BOM_UTF8).rstrip(b"\r\n")) and not text.isspace()
         ]
         number += len(lines)

@@ -12,11 +12,11 @@ from ..schemas.errors import FaninError, Invalid, NotFound
 from ..schemas.events import Reason
 from ..schemas.times import format_time, parse_time
 from ..schemas.topics import WorkerKind
-from .options import PATH, SERVERS, option, with_backend, with_settings
+from .options import PATH, SERVERS, option, with_service, with_settings
 from .output import note
 
 if TYPE_CHECKING:
-    from ..backends.interface import Backend
+    from ..service.interface import Service
 
 _CANNOT_START = 2
 _UNIT_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
@@ -96,34 +96,34 @@ def worker(settings: Settings, kind: WorkerKind, metrics_port: int | None) -> No
 @click.option(
     "--apply-to-pending", is_flag=True, help="Move waiting joins to the new versions too."
 )
-@with_backend
-async def apply(backend: "Backend", nodes: str, dry_run: bool, apply_to_pending: bool) -> None:
+@with_service
+async def apply(service: "Service", nodes: str, dry_run: bool, apply_to_pending: bool) -> None:
     """Create or update the nodes in a YAML or JSON file."""
     from .apply import apply
 
-    await apply(backend, nodes, move_pending=apply_to_pending, dry_run=dry_run)
+    await apply(service, nodes, apply_to_pending=apply_to_pending, dry_run=dry_run)
 
 
 @fanin.command()
 @click.argument("files", nargs=-1, required=True)
 @click.option("--wait", is_flag=True, help="Wait for each command's reply in turn, and print it.")
-@with_backend
-async def send(backend: "Backend", files: tuple[str, ...], wait: bool) -> int:
+@with_service
+async def send(service: "Service", files: tuple[str, ...], wait: bool) -> int:
     """Send the events and commands in JSON Lines files. - is standard input."""
     from .send import send
 
-    return await send(backend, files, wait=wait)
+    return await send(service, files, wait=wait)
 
 
 @fanin.command()
 @click.argument("database")
 @click.argument("key")
-@with_backend
-async def get(backend: "Backend", database: str, key: str) -> None:
+@with_service
+async def get(service: "Service", database: str, key: str) -> None:
     """Print a value of the accumulator."""
     from .send import get
 
-    await get(backend, database, key)
+    await get(service, database, key)
 
 
 @fanin.command()
@@ -154,14 +154,14 @@ def serve(settings: Settings, host: str, port: int, tokens: str | None, demo: bo
 )
 @click.option("--node", help="Only this node's.")
 @click.option("--count", "-n", type=click.IntRange(1), help="Stop after this many.")
-@with_backend
+@with_service
 async def tail(
-    backend: "Backend", from_start: bool, everything: bool, node: str | None, count: int | None
+    service: "Service", from_start: bool, everything: bool, node: str | None, count: int | None
 ) -> None:
     """Print results as they are committed."""
     from .tail import tail
 
-    await tail(backend, node, count, from_start=from_start, everything=everything)
+    await tail(service, node, count, from_start=from_start, everything=everything)
 
 
 @fanin.command()
@@ -169,17 +169,17 @@ async def tail(
 @click.argument("execution", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with whole payloads.")
 @click.option("--limit", type=click.IntRange(1, 1000), default=50, help="The most joins to list.")
-@with_backend
+@with_service
 async def inspect(
-    backend: "Backend", node: str, execution: str | None, as_json: bool, limit: int
+    service: "Service", node: str, execution: str | None, as_json: bool, limit: int
 ) -> None:
     """List a node's waiting joins, or show what one join has and lacks."""
     from .inspect import show_execution, show_waiting
 
     if execution is None:
-        await show_waiting(backend, node, limit, as_json=as_json)
+        await show_waiting(service, node, limit, as_json=as_json)
     else:
-        await show_execution(backend, node, execution, as_json=as_json)
+        await show_execution(service, node, execution, as_json=as_json)
 
 
 def _time(_context: Any, _option: Any, given: str | None) -> str | None:
@@ -208,9 +208,9 @@ def _time(_context: Any, _option: Any, given: str | None) -> str | None:
     "--print", "printing", is_flag=True, help="Print their values as lines, and send nothing."
 )
 @click.option("--dry-run", is_flag=True, help="Count them, and send nothing.")
-@with_backend
+@with_service
 async def redrive(
-    backend: "Backend",
+    service: "Service",
     reasons: tuple[str, ...],
     node: str | None,
     since: str | None,
@@ -222,7 +222,7 @@ async def redrive(
     from .redrive import Choice, redrive
 
     return await redrive(
-        backend, Choice(reasons, node, since, until), printing=printing, dry_run=dry_run
+        service, Choice(reasons, node, since, until), printing=printing, dry_run=dry_run
     )
 
 

@@ -50,8 +50,8 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
     return decorate
 
 
-def with_backend(command: Command) -> Command:
-    """Runs an async command with its `backend` open. What it returns is the exit status."""
+def with_service(command: Command) -> Command:
+    """Runs an async command with its `service` open. What it returns is the exit status."""
 
     @option("url", "A server's address, in place of Kafka.", metavar="URL")
     @option("token", "The token for that server.")
@@ -69,11 +69,11 @@ def with_backend(command: Command) -> Command:
             url = None
 
         async def connected() -> Any:
-            backend = await connect(settings, url, token)
+            service = await connect(settings, url, token)
             try:
-                return await command(backend=backend, **given)
+                return await command(service=service, **given)
             finally:
-                await backend.close()
+                await service.close()
 
         silence_libraries()
         raise SystemExit(asyncio.run(connected()))

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from tempfile import TemporaryFile
 
-from ..backends.interface import Backend
 from ..schemas.errors import Invalid
 from ..schemas.jsontext import one_line
 from ..schemas.parsing import parse_event
 from ..schemas.records import Rejection
+from ..service.interface import Service
 from .output import counted, note, print_lines
 
 PAGE_SIZE = 1000
@@ -33,31 +33,31 @@ class Choice:
         )
 
 
-async def redrive(backend: Backend, choice: Choice, *, printing: bool, dry_run: bool) -> int:
+async def redrive(service: Service, choice: Choice, *, printing: bool, dry_run: bool) -> int:
     """Dead letters stay where they are: sending an event twice is safe while its join is remembered."""
     reasons: Counter[str] = Counter()
     unsendable = 0
     # They come newest first, and wait on disk to go out oldest first.
     with TemporaryFile() as spool:
-        places = []
-        async for letter in _chosen(backend, choice):
+        spans = []
+        async for letter in _chosen(service, choice):
             text = one_line(bytes(letter.record.value))
             if not printing and not _is_event(text):
                 unsendable += 1
                 continue
             reasons[letter.reason or "unknown"] += 1
-            places.append((spool.tell(), spool.write(text)))
+            spans.append((spool.tell(), spool.write(text)))
         batch: list[bytes] = []
         size = 0
-        while places and (printing or not dry_run):
-            start, length = places.pop()
+        while spans and (printing or not dry_run):
+            start, length = spans.pop()
             spool.seek(start)
             batch.append(spool.read(length))
-            if (size := size + length) > BATCH_BYTES or not places:
+            if (size := size + length) > BATCH_BYTES or not spans:
                 if printing:
                     print_lines(batch)
                 else:
-                    await backend.send(batch)
+                    await service.send(batch)
                 batch, size = [], 0
     doing = "printed" if printing else "would send" if dry_run else "sent"
     kinds = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
@@ -69,10 +69,10 @@ async def redrive(backend: Backend, choice: Choice, *, printing: bool, dry_run: 
     return 1 if unsendable else 0
 
 
-async def _chosen(backend: Backend, choice: Choice) -> AsyncIterator[Rejection]:
+async def _chosen(service: Service, choice: Choice) -> AsyncIterator[Rejection]:
     cursor = None
     while True:
-        page = await backend.dead_letters(cursor, PAGE_SIZE)
+        page = await service.dead_letters(cursor, PAGE_SIZE)
         for letter in filter(choice.allows, page.items):
             yield letter
         if (cursor := page.next) is None or page.items[0].at < (choice.since or ""):

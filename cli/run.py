@@ -11,7 +11,6 @@ from typing import Never
 
 from tqdm import tqdm
 
-from ..backends.node_files import read_nodes
 from ..backends.settings import wall_clock_ms
 from ..engine.joins.arrivals import invalid_event
 from ..engine.joins.rules import JoinRules
@@ -24,6 +23,7 @@ from ..engine.state import END_OF_TIME_MS
 from ..engine.step import Step
 from ..schemas.errors import Invalid
 from ..schemas.topics import Topics
+from ..service.node_files import read_nodes
 from .lines import layout_hint, open_lines, read_lines
 from .output import counted, note, print_lines, printable, record_line
 from .timeline import Timeline
@@ -41,7 +41,7 @@ class _Report:
     def steps(self, steps: Iterable[Step]) -> None:
         for step in steps:
             self.outputs(step.outputs)
-            for (_, outcome), waits in step.tally.waited_ms.items():
+            for (_, outcome), waits in step.stats.waited_ms.items():
                 self._outcomes[outcome] += len(waits)
 
     def outputs(self, outputs: list[Output]) -> None:
@@ -116,7 +116,8 @@ def run(
 def _catalog(topics: Topics, path: str, now_ms: int) -> Catalog:
     nodes = read_nodes(path)
     try:
-        return define(Catalog(topics), nodes, now_ms)
+        empty = Catalog(topics)
+        return empty.after(define(empty, nodes, now_ms))
     except Invalid as problem:
         raise Invalid(f"{path}: {problem}") from None
 

@@ -9,11 +9,11 @@ from itertools import groupby
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
-from ..backends.interface import Backend
 from ..schemas.commands import Command, CommandFailed, parse_command
 from ..schemas.errors import Invalid, NotFound, Unavailable
 from ..schemas.jsontext import NULL, dumps
 from ..schemas.parsing import parse, parse_event
+from ..service.interface import Service
 from .lines import Line, layout_hint, open_lines, read_lines
 from .output import counted, note, print_lines
 
@@ -25,7 +25,7 @@ class _Op(Struct):
 _OP = msgspec.json.Decoder(_Op)
 
 
-async def send(backend: Backend, paths: Sequence[str], *, wait: bool) -> int:
+async def send(service: Service, paths: Sequence[str], *, wait: bool) -> int:
     """A bad line is reported and the rest are sent, so that only it has to be sent again."""
     counts: Counter[str] = Counter()
     with ExitStack() as stack:
@@ -36,7 +36,7 @@ async def send(backend: Backend, paths: Sequence[str], *, wait: bool) -> int:
                     alike = list(run)
                     counts[kind] += len(alike)
                     try:
-                        counts["failure"] += await _deliver(backend, kind, alike, wait=wait)
+                        counts["failure"] += await _deliver(service, kind, alike, wait=wait)
                     except Unavailable as error:
                         doubt = f"{path}: lines from {alike[0][0]} on may or may not have been sent"
                         raise Unavailable(f"{error}\n{doubt}") from None
@@ -59,23 +59,23 @@ def _kind(path: str, line: Line) -> str:
     return kind
 
 
-async def _deliver(backend: Backend, kind: str, lines: list[Line], *, wait: bool) -> int:
+async def _deliver(service: Service, kind: str, lines: list[Line], *, wait: bool) -> int:
     """Returns how many commands are known to have failed."""
     texts, failures = [text for _, text in lines], 0
     if kind == "event":
-        await backend.send(texts)
+        await service.send(texts)
     elif kind == "command" and not wait:
-        await backend.submit(texts)
+        await service.submit(texts)
     elif kind == "command":
         for text in texts:
-            reply = await backend.command(text)
+            reply = await service.command(text)
             print_lines([dumps(reply)])
             failures += not reply.ok
     return failures
 
 
-async def get(backend: Backend, database_id: str, key: str) -> None:
-    reply = await backend.command(dumps(Command("get", database_id=database_id, key=key)))
+async def get(service: Service, database_id: str, key: str) -> None:
+    reply = await service.command(dumps(Command("get", database_id=database_id, key=key)))
     if not reply.ok:
         raise CommandFailed(reply)
     if not reply.found:

@@ -16,11 +16,11 @@ import uvicorn
 
 from ..api.app import create_app
 from ..api.tokens import Tokens, stored_token
-from ..backends.base import LocalBackend
-from ..backends.distributed import DistributedBackend
-from ..backends.embedded.backend import EmbeddedBackend
 from ..backends.settings import Settings
 from ..schemas.errors import Misconfigured, Unavailable
+from ..service.embedded.service import EmbeddedService
+from ..service.interface import DirectService
+from ..service.kafka.service import KafkaService
 from ..workers.metrics import Metrics
 from .demo import make_traffic, set_up
 from .logs import start_logging
@@ -31,26 +31,26 @@ LAST_REQUESTS_S = 5
 
 
 class _Stores:
-    """Opens the backend when it can, so that a server can start while its brokers are down."""
+    """Opens the service when it can, so that a server can start while its brokers are down."""
 
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self._settings = settings
-        self._backend: LocalBackend | None = None
-        self._opening: asyncio.Task[DistributedBackend] | None = None
+        self._service: DirectService | None = None
+        self._opening: asyncio.Task[KafkaService] | None = None
         if not settings.kafka:
-            self._backend = EmbeddedBackend(settings, lambda step: metrics.count(step.tally))
+            self._service = EmbeddedService(settings, lambda step: metrics.count(step.stats))
 
-    async def backend(self) -> LocalBackend:
-        if self._backend is None:
+    async def service(self) -> DirectService:
+        if self._service is None:
             # Requests that come together share one attempt.
             if self._opening is None or (self._opening.done() and self._opening.exception()):
-                self._opening = asyncio.create_task(DistributedBackend.open(self._settings))
-            self._backend = await asyncio.shield(self._opening)
-        return self._backend
+                self._opening = asyncio.create_task(KafkaService.open(self._settings))
+            self._service = await asyncio.shield(self._opening)
+        return self._service
 
     async def close(self) -> None:
-        if self._backend:
-            await self._backend.close()
+        if self._service:
+            await self._service.close()
 
 
 async def serve(
@@ -71,10 +71,10 @@ def _thrown_away(settings: Settings) -> Iterator[Settings]:
 
 
 @asynccontextmanager
-async def _demo_traffic(backend: LocalBackend) -> AsyncIterator[None]:
-    await set_up(backend)
+async def _demo_traffic(service: DirectService) -> AsyncIterator[None]:
+    await set_up(service)
     async with asyncio.TaskGroup() as tasks:
-        traffic = tasks.create_task(make_traffic(backend))
+        traffic = tasks.create_task(make_traffic(service))
         yield
         traffic.cancel()
 
@@ -92,10 +92,10 @@ async def _serve(
     stores = _Stores(settings, metrics)
     try:
         try:
-            await (await stores.backend()).check()
+            await (await stores.service()).check()
         except Unavailable as error:
             log.warning("%s; answering 503 until it is back", error)
-        app = create_app(stores.backend, tokens, metrics.registry, lambda: server.should_exit)
+        app = create_app(stores.service, tokens, metrics.registry, lambda: server.should_exit)
         config = uvicorn.Config(
             app,
             interface="asgi3",
@@ -111,7 +111,7 @@ async def _serve(
             signal.signal(number, server.handle_exit)
         listener = _listen(host, port)
         url = _url(host, listener.getsockname()[1])
-        async with _demo_traffic(await stores.backend()) if demo else nullcontext():
+        async with _demo_traffic(await stores.service()) if demo else nullcontext():
             _announce(settings, url, token_is_stored=not listed_tokens, demo=demo)
             await server.serve([listener])
     finally:

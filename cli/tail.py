@@ -2,20 +2,20 @@
 
 from contextlib import aclosing
 
-from ..backends.interface import Backend, Published, Stream
 from ..client.following import follow
 from ..engine.records import header
 from ..schemas.events import salvage_ids
+from ..service.interface import Published, Service, Stream
 from .output import note, print_lines, record_line
 
 
 async def tail(
-    backend: Backend, node_id: str | None, count: int | None, *, from_start: bool, everything: bool
+    service: Service, node_id: str | None, count: int | None, *, from_start: bool, everything: bool
 ) -> None:
     stream: Stream = "all" if everything else "results"
-    cursor = await backend.cursor(stream, from_start=from_start)
+    cursor = await service.cursor(stream, from_start=from_start)
     note("following results; Ctrl-C stops")
-    async with aclosing(follow(backend, stream, cursor)) as batches:
+    async with aclosing(follow(service, stream, cursor)) as batches:
         async for batch in batches:
             shown = [record for record in batch if node_id is None or node_of(record) == node_id][
                 :count

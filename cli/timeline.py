@@ -42,8 +42,8 @@ class Timeline:
     def __init__(self, topics: Topics, now_ms: int) -> None:
         self._events = topics.events
         self._spool = TemporaryFile()  # noqa: SIM115
-        self._times, self._numbers, self._ends = array("q"), array("q"), array("q", [0])
-        # Each file's first place, name and topic.
+        self._times, self._lines, self._ends = array("q"), array("q"), array("q", [0])
+        # Each file's first record, its name and its topic.
         self._firsts: list[int] = []
         self._files: list[tuple[str, str]] = []
         self._at = now_ms
@@ -72,23 +72,23 @@ class Timeline:
                 continue
             kept.append(text)
             self._times.append(self._at)
-            self._numbers.append(number)
+            self._lines.append(number)
             self._ends.append(end := end + len(text))
         self._spool.write(b"".join(kept))
         return refused
 
     def batches(self) -> Iterator[list[Record]]:
         times, ends, spool = self._times, self._ends, self._spool
-        places: Iterator[int] = iter(range(len(self)))
+        numbers: Iterator[int] = iter(range(len(self)))
         if any(earlier > later for earlier, later in pairwise(times)):
-            places = iter(array("q", sorted(places, key=times.__getitem__)))
+            numbers = iter(array("q", sorted(numbers, key=times.__getitem__)))
         while True:
             batch, size = [], 0
-            for place in islice(places, SLICE_RECORDS):
-                spool.seek(ends[place])
-                text = spool.read(ends[place + 1] - ends[place])
-                path, topic = self._files[bisect_right(self._firsts, place) - 1]
-                record = Record(topic, path, self._numbers[place], times[place], None, text)
+            for number in islice(numbers, SLICE_RECORDS):
+                spool.seek(ends[number])
+                text = spool.read(ends[number + 1] - ends[number])
+                path, topic = self._files[bisect_right(self._firsts, number) - 1]
+                record = Record(topic, path, self._lines[number], times[number], None, text)
                 batch.append(record if topic == self._events else _unwrapped(record))
                 if (size := size + len(text)) > FULL_STEP_BYTES:
                     break

@@ -11,7 +11,6 @@ from typing import Any, Self
 
 from msgspec import UNSET, Raw
 
-from ..backends.interface import Backend
 from ..backends.settings import Settings
 from ..schemas.commands import Command, CommandFailed, Operation, Reply, new_merge_id
 from ..schemas.errors import FaninError, Misconfigured, NotFound, Unavailable
@@ -19,6 +18,7 @@ from ..schemas.events import Event, Status
 from ..schemas.jsontext import dumps
 from ..schemas.nodes import Node, NodeChange
 from ..schemas.results import RESULT, Ended, Result, Waiting
+from ..service.interface import Service
 from .connect import connect
 from .following import Watcher, follow
 from .messages import ExecutionId, as_node, branch_event, open_event
@@ -78,47 +78,49 @@ class Client:
         self._settings = Settings.from_environment(**given)
         self._url = url or (None if kafka else os.environ.get("FANIN_URL"))
         self._token = token or os.environ.get("FANIN_TOKEN")
-        self._connected: tuple[Backend, Watcher] | None = None
+        self._connected: tuple[Service, Watcher] | None = None
 
     async def __aenter__(self) -> Self:
-        backend = await connect(self._settings, self._url, self._token)
-        self._connected = backend, Watcher(backend)
+        service = await connect(self._settings, self._url, self._token)
+        self._connected = service, Watcher(service)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._backend.close()
+        await self._service.close()
         self._connected = None
 
     @property
-    def _open(self) -> tuple[Backend, Watcher]:
+    def _open(self) -> tuple[Service, Watcher]:
         if self._connected is None:
             raise Misconfigured("a client works only inside its `with` block")
         return self._connected
 
     @property
-    def _backend(self) -> Backend:
+    def _service(self) -> Service:
         return self._open[0]
 
     # Nodes
 
     async def nodes(self) -> list[Node]:
-        return await self._backend.nodes()
+        return await self._service.nodes()
 
     async def define(
         self, *nodes: Node | Mapping[str, Any], apply_to_pending: bool = False
     ) -> list[NodeChange]:
         """Create or replace nodes, as `fanin apply` does."""
-        return await self._backend.apply(list(map(as_node, nodes)), move_pending=apply_to_pending)
+        return await self._service.apply(
+            list(map(as_node, nodes)), apply_to_pending=apply_to_pending
+        )
 
     async def delete_node(self, node_id: str) -> None:
-        await self._backend.delete_node(node_id)
+        await self._service.delete_node(node_id)
 
     # Events
 
     async def send(self, *events: Event, traceparent: str | None = None) -> None:
         """Returns once they are durable. Sending an event again is safe."""
         headers = [("traceparent", traceparent.encode())] if traceparent else []
-        await self._backend.send([dumps(event) for event in events], headers)
+        await self._service.send([dumps(event) for event in events], headers)
 
     async def report(
         self,
@@ -210,7 +212,7 @@ class Client:
 
     async def execution(self, node_id: str, execution_id: ExecutionId) -> Waiting | Ended | None:
         """The join as it stands. On Kafka this needs `redis`, and so does `result`."""
-        return await self._backend.execution(node_id, str(execution_id))
+        return await self._service.execution(node_id, str(execution_id))
 
     async def result(
         self, node_id: str, execution_id: ExecutionId, *, timeout_s: float | None = None
@@ -220,7 +222,7 @@ class Client:
         async with asyncio.timeout(timeout_s):
             while not isinstance(found, Ended):
                 try:
-                    found = await self._backend.execution(node_id, str(execution_id), wait_s=30)
+                    found = await self._service.execution(node_id, str(execution_id), wait_s=30)
                 except Unavailable:
                     await asyncio.sleep(0.5)
         return _result_of(found)
@@ -229,8 +231,8 @@ class Client:
         self, node_id: str | None = None, *, from_start: bool = False
     ) -> AsyncGenerator[Result, None]:
         """Each committed result once, from now on or from the oldest that is kept."""
-        cursor = await self._backend.cursor("results", from_start=from_start)
-        async with aclosing(follow(self._backend, "results", cursor)) as batches:
+        cursor = await self._service.cursor("results", from_start=from_start)
+        async with aclosing(follow(self._service, "results", cursor)) as batches:
             async for batch in batches:
                 for result in (RESULT.decode(record.value or b"") for record in batch):
                     if node_id in (None, result.merge_node_id):
@@ -240,7 +242,7 @@ class Client:
 
     async def command(self, command: Command) -> Reply:
         """Raises `CommandFailed` unless the reply is ok."""
-        reply = await self._backend.command(dumps(command))
+        reply = await self._service.command(dumps(command))
         if not reply.ok:
             raise CommandFailed(reply)
         return reply

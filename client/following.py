@@ -5,10 +5,10 @@ import logging
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
-from ..backends.interface import Backend, Published, Stream
 from ..schemas.errors import Unavailable
 from ..schemas.events import salvage_ids
 from ..schemas.results import RESULT, Result
+from ..service.interface import Published, Service, Stream
 
 log = logging.getLogger(__name__)
 
@@ -16,13 +16,13 @@ RECONNECT_S = 0.5
 
 
 async def follow(
-    backend: Backend, stream: Stream, cursor: str
+    service: Service, stream: Stream, cursor: str
 ) -> AsyncGenerator[list[Published], None]:
-    """Like the backend's own, but it goes on after an outage, with none lost or repeated."""
+    """Like the service's own, but it goes on after an outage, with none lost or repeated."""
     reported = False
     while True:
         try:
-            async with aclosing(backend.follow(stream, cursor)) as batches:
+            async with aclosing(service.follow(stream, cursor)) as batches:
                 async for batch in batches:
                     reported = False
                     if batch:
@@ -38,8 +38,8 @@ async def follow(
 class Watcher:
     """One reader of the results for all of a client's fan-outs, which runs while any of them waits."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, service: Service) -> None:
+        self._service = service
         self._waiting: dict[tuple[str | None, ...], set[asyncio.Future[Result]]] = {}
         self._reading: asyncio.Task[None] | None = None
         self._starting = asyncio.Lock()
@@ -54,7 +54,7 @@ class Watcher:
             async with self._starting:
                 if self._reading is None or self._reading.done():
                     self._reading = asyncio.create_task(
-                        self._read(await self._backend.cursor("results"))
+                        self._read(await self._service.cursor("results"))
                     )
             yield result
         finally:
@@ -68,7 +68,7 @@ class Watcher:
 
     async def _read(self, cursor: str) -> None:
         try:
-            async with aclosing(follow(self._backend, "results", cursor)) as batches:
+            async with aclosing(follow(self._service, "results", cursor)) as batches:
                 async for batch in batches:
                     for text in (record.value or b"" for record in batch):
                         for result in self._waiting.get(salvage_ids(text)[:2], ()):

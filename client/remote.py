@@ -1,4 +1,4 @@
-"""The backend that is another fanin's HTTP API."""
+"""The service that is another fanin's HTTP API."""
 
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +9,6 @@ import httpx
 import msgspec
 from httpx_sse import EventSource
 
-from ..backends.interface import Headers, Published, Stream
 from ..schemas.commands import REPLY, Reply
 from ..schemas.errors import FaninError, Misconfigured, NotFound, Unavailable
 from ..schemas.jsontext import Number, dumps
@@ -18,6 +17,7 @@ from ..schemas.problems import Problem
 from ..schemas.records import RecordView, Rejection, RejectionPage
 from ..schemas.results import Ended, Waiting, WaitingPage
 from ..schemas.status import ShardStatus
+from ..service.interface import Headers, Published, Stream
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ def _decoded(response: httpx.Response, shape: type[T]) -> T:
     return msgspec.json.Decoder(shape, float_hook=Number).decode(response.content)
 
 
-class RemoteBackend:
+class RemoteService:
     def __init__(self, url: str, token: str) -> None:
         if not (token.isascii() and token.isprintable()):
             raise Misconfigured("the token has a character that no header can carry")
@@ -67,9 +67,9 @@ class RemoteBackend:
         return _decoded(await self._call("GET", "/merge-nodes"), list[Node])
 
     async def apply(
-        self, nodes: Sequence[Node], *, move_pending: bool = False, dry_run: bool = False
+        self, nodes: Sequence[Node], *, apply_to_pending: bool = False, dry_run: bool = False
     ) -> list[NodeChange]:
-        query = {"applyToPending": move_pending, "dryRun": dry_run}
+        query = {"applyToPending": apply_to_pending, "dryRun": dry_run}
         return _decoded(
             await self._call("PUT", "/merge-nodes", dumps(nodes), **query), list[NodeChange]
         )

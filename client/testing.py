@@ -6,8 +6,6 @@ from os import PathLike, fspath
 from typing import Any
 from weakref import finalize
 
-from ..backends.embedded.core import Core
-from ..backends.node_files import read_nodes
 from ..schemas.commands import REPLY, Command, Reply
 from ..schemas.events import Event, Status
 from ..schemas.jsontext import dumps
@@ -16,6 +14,8 @@ from ..schemas.records import Rejection
 from ..schemas.results import RESULT, Result
 from ..schemas.times import parse_time
 from ..schemas.topics import Topics
+from ..service.embedded.core import Core
+from ..service.node_files import read_nodes
 from .messages import ExecutionId, as_node, branch_event
 
 NodeSource = Node | Mapping[str, Any] | str | PathLike[str]
@@ -45,7 +45,7 @@ class Driver:
                 read_nodes(fspath(given)) if isinstance(given, str | PathLike) else [as_node(given)]
             )
         ]
-        self._core.define(parsed, move_pending=apply_to_pending)
+        self._core.define(parsed, apply_to_pending=apply_to_pending)
         return self._collect()
 
     def send(self, *events: Event | Mapping[str, Any] | bytes) -> list[Result]:

@@ -8,7 +8,7 @@ from typing import Final, Protocol, final
 
 from .records import Record
 from .state import DUE_BYTES, NEVER, UNINDEXED, Changes, due_of, is_timed, last_due_at, time_of
-from .step import SLICE_RECORDS, DueEntry, Loads, Rules, Step
+from .step import SLICE_RECORDS, DueEntry, Loads, Migration, Rules, Step
 
 _TIME: Final = attrgetter("at")
 
@@ -77,35 +77,34 @@ class LocalRunner:
             end = min(len(records), start + self._records)
             end = bisect_right(records, time_of(self.store.next_due()), start, end, key=_TIME)
             step = Step(records[start].at, in_order=True)
-            offered = records[start:end]
-            self._run(step, self.rules.take(step, offered))
+            self._run(step, self.rules.take(step, records[start:end]))
             self._records = min(2 * step.taken, SLICE_RECORDS)
             start += step.taken
-            step.count_taken(offered)
+            step.stats.counts["records",] += step.taken
             yield step
 
     def advance(self, time_ms: int) -> Iterator[Step]:
         """Handle all that is due by this time."""
         while due := self.store.due(last_due_at(time_ms), self._entries):
             step = Step(time_of(due[0][0]), in_order=True)
-            self._run(step, self.rules.expire(step, due))
+            self._run(step, self.rules.fire(step, due))
             self._entries = min(2 * step.taken, SLICE_RECORDS)
             yield step
 
-    def expire(self, due: Sequence[DueEntry]) -> Iterator[Step]:
+    def fire(self, due: Sequence[DueEntry]) -> Iterator[Step]:
         """Handle these entries now, whenever they are due."""
         start = 0
         while start < len(due):
             step = Step(time_of(due[start][0]), in_order=True)
-            self._run(step, self.rules.expire(step, due[start : start + SLICE_RECORDS]))
+            self._run(step, self.rules.fire(step, due[start : start + SLICE_RECORDS]))
             start += step.taken
             yield step
 
-    def revisit(self, keys: Sequence[bytes], now_ms: int) -> Iterator[Step]:
+    def migrate(self, migration: Migration, keys: Sequence[bytes], now_ms: int) -> Iterator[Step]:
         start = 0
         while start < len(keys):
             step = Step(now_ms, in_order=True)
-            self._run(step, self.rules.revisit(step, keys[start : start + SLICE_RECORDS]))
+            self._run(step, migration.run(step, keys[start : start + SLICE_RECORDS]))
             start += step.taken
             yield step
 

@@ -1,4 +1,4 @@
-"""What goes into the rules and what comes out, and how a record that is not used is passed on."""
+"""What goes into the rules and what comes out, and how a record that is not used is rejected."""
 
 from collections.abc import Sequence
 from typing import Final, final
@@ -56,7 +56,7 @@ class Record:
 @final
 @mypyc_attr(acyclic=True)
 class Output:
-    """A record to publish. `place` is its partition, or a key to choose it by in place of its own."""
+    """A record to publish. `partition_by` is its partition, or a key to hash instead of its own."""
 
     def __init__(
         self,
@@ -64,13 +64,13 @@ class Output:
         key: bytes | None,
         value: bytes | None,
         headers: Headers = (),
-        place: int | bytes | None = None,
+        partition_by: int | bytes | None = None,
     ) -> None:
         self.topic = topic
         self.key = key
         self.value = value
         self.headers = headers
-        self.place = place
+        self.partition_by = partition_by
 
 
 def home(key: bytes, partitions: int) -> int:
@@ -88,8 +88,8 @@ def _murmur2(data: bytes) -> i64:
         word = word * _MIX & _LOW_32
         hashed = (hashed * _MIX ^ (word ^ word >> 24) * _MIX) & _LOW_32
     if whole < length:
-        for place in range(whole, length):
-            hashed ^= data[place] << 8 * (place - whole)
+        for at in range(whole, length):
+            hashed ^= data[at] << 8 * (at - whole)
         hashed = hashed * _MIX & _LOW_32
     hashed = (hashed ^ hashed >> 13) * _MIX & _LOW_32
     return hashed ^ hashed >> 15
@@ -103,7 +103,7 @@ def headers_bytes(headers: Headers) -> int:
     return sum(10 + len(name.encode()) + len(value or b"") for name, value in headers)
 
 
-def passed_on(
+def rejection(
     topics: Topics, record: Record, reason: Reason, message: str, **known: str | None
 ) -> Output:
     """The record as a discard or a dead letter. `known` become `fanin.*` headers."""
@@ -125,7 +125,7 @@ def unpublishable(topics: Topics, output: Output, why: str) -> Output:
     node_id, execution, _ = salvage_ids(output.value or b"")
     record = Record(output.topic, output.topic, 0, 0, output.key, output.value, output.headers)
     known = {"source": output.topic, "mergeNodeId": node_id, "executionId": execution}
-    return passed_on(topics, record, "unpublishable", why, **known)
+    return rejection(topics, record, "unpublishable", why, **known)
 
 
 def trace_headers(headers: Headers) -> list[tuple[str, bytes | None]]:

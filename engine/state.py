@@ -3,7 +3,7 @@
 | key                       | kind  | its value starts with                   |
 |---------------------------|-------|-----------------------------------------|
 | a capital, name, NUL, ... | timed | when it is due, in 8 bytes; 0 for never |
-| `m` and a 16-byte digest  | mark  | when it may be forgotten, in 6 bytes    |
+| `m` and a 16-byte digest  | TTL   | when it expires, in 6 bytes             |
 | any other                 | plain | anything                                |
 
 The part of a timed key before the NUL names its *index*, in which a store keeps it by due time.
@@ -17,12 +17,12 @@ from mypy_extensions import i64
 
 Changes = dict[bytes, bytes | None]
 
-MARK: Final = ord("m")
+TTL_KIND: Final = ord("m")
 LAST_TIMED: Final = ord("Z")
 # Entries of these kinds take a few kilobytes at most, so a store may load any number at once.
 SMALL_KINDS: Final = b"Jbfc"
 DUE_BYTES: Final = 8
-FORGET_BYTES: Final = 6
+EXPIRY_BYTES: Final = 6
 
 # A due is a time and a rank in one number: the rank orders what falls due in one millisecond.
 RANKS: Final = 32
@@ -67,20 +67,20 @@ def due_of(value: bytes) -> int:
     return read_i64_be(value, 0)
 
 
-def mark_key(name: bytes) -> bytes:
+def ttl_key(name: bytes) -> bytes:
     hasher = _new_hasher()
     hasher.update(name)
     return b"m" + hasher.digest()
 
 
-def mark(forget_after_ms: int, body: bytes) -> bytes:
-    return min(forget_after_ms, END_OF_TIME_MS).to_bytes(FORGET_BYTES, "big") + body
+def with_ttl(expiry_ms: int, body: bytes) -> bytes:
+    return min(expiry_ms, END_OF_TIME_MS).to_bytes(EXPIRY_BYTES, "big") + body
 
 
-def forget_after(value: bytes) -> int:
-    return int.from_bytes(value[:FORGET_BYTES])
+def expiry_of(value: bytes) -> int:
+    return int.from_bytes(value[:EXPIRY_BYTES])
 
 
-def remembered(value: bytes | None, at_ms: int) -> bytes | None:
-    """A mark's body, unless an input of this time comes too late to see it."""
-    return value[FORGET_BYTES:] if value and at_ms <= forget_after(value) else None
+def unexpired(value: bytes | None, at_ms: int) -> bytes | None:
+    """A TTL entry's body, unless an input of this time comes too late to see it."""
+    return value[EXPIRY_BYTES:] if value and at_ms <= expiry_of(value) else None

@@ -1,12 +1,12 @@
 """One step of the rules, and the interface that joins and the accumulator share.
 
 The rules do no I/O. They are generators that yield the keys they want; whoever runs them puts the
-values in `Step.loaded` and resumes them. If the values are large, a store may leave out any but
-the first. The rules stop early when the step is full, and `Step.taken` says how far they got.
+values in `Step.loaded` and resumes them. They ask through `Step.prefetch` or `Step.need`. The rules
+stop early when the step is full, and `Step.taken` says how far they got.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Final, NamedTuple, Protocol, final
 
 from librt.strings import BytesWriter
@@ -36,7 +36,7 @@ class JoinSpan(NamedTuple):
 
 
 @final
-class Tally:
+class Stats:
     """What happened, for metrics and traces."""
 
     def __init__(self) -> None:
@@ -56,30 +56,39 @@ class Step:
         shards: int = 1,
         *,
         in_order: bool = False,
-        tally: Tally | None = None,
+        stats: Stats | None = None,
     ) -> None:
+        # Where and when the step runs.
         self.now_ms = now_ms
         self.shard = shard
         self.shards = shards
         # True where inputs come in order of time, so that nothing earlier can follow one.
         self.in_order = in_order
+        # What it has read, and what it makes: all of that commits together.
         self.loaded: Changes = {}
         self.changes: Changes = {}
         self.outputs: list[Output] = []
         self.forwards: list[tuple[int, bytes]] = []
         # For writing one value after another, without growing a buffer for each.
         self._scratch = BytesWriter()
+        # The bytes that it has made, and how many of its inputs it has dealt with.
         self.size = 0
         self.taken = 0
         # The earliest due that this step has set. It must be handled before anything later is.
         self.earliest = NEVER
-        self.tally = tally or Tally()
+        self.stats = stats or Stats()
 
     def scratch(self) -> BytesWriter:
         self._scratch.truncate(0)
         return self._scratch
 
+    def prefetch(self, keys: list[bytes]) -> Loads:
+        """Ask once. If the values are large, a store may leave out any but the first."""
+        if keys:
+            yield keys
+
     def need(self, keys: Iterable[bytes]) -> Loads:
+        """Ask until every one has been loaded."""
         missing = list(keys)
         while missing := [k for k in missing if k not in self.loaded and k not in self.changes]:
             yield missing
@@ -90,15 +99,16 @@ class Step:
         else:
             self.loaded = values
 
-    def count_taken(self, records: list[Record], inbox: str | None = None) -> None:
-        """What came through the inbox has been counted where it was first read."""
-        self.tally.counts["records",] += sum(r.topic != inbox for r in records[: self.taken])
-
     def has(self, keys: Iterable[bytes]) -> bool:
         return all(key in self.loaded or key in self.changes for key in keys)
 
     def get(self, key: bytes) -> bytes | None:
         return self.changes[key] if key in self.changes else self.loaded[key]
+
+    def require(self, key: bytes) -> bytes:
+        value = self.get(key)
+        assert value is not None, "an entry that another one names is missing"
+        return value
 
     def schedule(self, key: bytes, due: int, body: bytes) -> None:
         self.changes[key] = timed(due, body)
@@ -113,25 +123,31 @@ class Step:
     def reject(self, output: Output) -> None:
         """Publish a discard or a dead letter."""
         self.publish(output)
-        self.tally.counts["rejected", (header(output.headers, "fanin.reason") or b"").decode()] += 1
+        self.stats.counts["rejected", (header(output.headers, "fanin.reason") or b"").decode()] += 1
 
     def forward(self, shard: int, message: bytes) -> None:
         self.forwards.append((shard, message))
         self.size += len(message)
 
 
+class Migration(NamedTuple):
+    """Brings the entries of one index up to date with a version of their node."""
+
+    entries: bytes
+    version: int
+    # Takes the keys of some of those entries, and migrates at least the first.
+    run: Callable[[Step, Sequence[bytes]], Loads]
+
+
 class Rules(Protocol):
     def take(self, step: Step, records: list[Record]) -> Loads:
         """Apply records from a source or the inbox: at least the first."""
 
-    def expire(self, step: Step, due: Sequence[DueEntry]) -> Loads:
+    def fire(self, step: Step, due: Sequence[DueEntry]) -> Loads:
         """Handle entries that are due, in order: at least the first."""
 
-    def revisit(self, step: Step, keys: Sequence[bytes]) -> Loads:
-        """Bring entries up to date with a change of nodes: at least the first."""
-
-    def revisits(self) -> dict[bytes, int]:
-        """The indexes whose entries are to be revisited, each with a number that grows."""
+    def migrations(self) -> list[Migration]:
+        """The passes that changes of nodes ask for, whether or not they have been made."""
 
     def sources(self, index: bytes) -> Iterable[str]:
         """The topics that must have been read up to an entry's time before it is due."""

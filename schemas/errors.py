@@ -20,10 +20,10 @@ class Invalid(FaninError):
         super().__init__(f"{field}: {message}" if field else message, field)
         self.message = message
 
-    def at(self, place: int) -> "Invalid":
+    def at(self, number: int) -> "Invalid":
         """The same problem, of one item in an array."""
         kind = TooLarge if isinstance(self, TooLarge) else Invalid
-        return kind(self.message, f"[{place}].{self.field or ''}".rstrip("."))
+        return kind(self.message, f"[{number}].{self.field or ''}".rstrip("."))
 
     @classmethod
     def from_decoder(cls, error: msgspec.DecodeError) -> "Invalid":

@@ -2,6 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Final, TypeVar
 
@@ -57,6 +58,17 @@ def parse_event(text: bytes) -> Event:
     if event.node_id is None and event.branch_index is None and event.type == "branch":
         raise Invalid("a branch event needs a nodeId or a branchIndex", "nodeId")
     return event
+
+
+def parse_each(texts: Sequence[bytes], read: Callable[[bytes], T]) -> list[tuple[T, bytes]]:
+    """Where there are several, an error's field starts with the number of the one that has it."""
+    parsed = []
+    for number, text in enumerate(texts):
+        try:
+            parsed.append((read(text), text))
+        except Invalid as problem:
+            raise problem if len(texts) == 1 else problem.at(number) from None
+    return parsed
 
 
 def split_batch(text: bytes) -> list[bytes] | None:

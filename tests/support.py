@@ -51,7 +51,8 @@ def event(branch=None, execution="e", to="n", **fields):
 
 
 def catalog_of(*nodes):
-    return define(Catalog(TOPICS), [parse_node(fields) for fields in nodes], START_MS)
+    empty = Catalog(TOPICS)
+    return empty.after(define(empty, [parse_node(fields) for fields in nodes], START_MS))
 
 
 def record(value, at=0, offset=0, topic=TOPICS.events, key=None, headers=()):
@@ -73,11 +74,14 @@ class Joins:
         self._runner = LocalRunner(JoinRules(self.catalog), self.store)
         self._offset = 0
 
-    def change(self, *nodes, move_pending=False, at=0):
+    def change(self, *nodes, apply_to_pending=False, at=0):
         parsed = [parse_node(fields) for fields in nodes]
-        self.use(define(self.catalog, parsed, START_MS, move_pending=move_pending))
-        waiting = [key for key in self.store.entries if key.startswith(b"J")]
-        return self._keep(self._runner.revisit(waiting, START_MS + at))
+        write = define(self.catalog, parsed, START_MS, apply_to_pending=apply_to_pending)
+        self.use(self.catalog.after(write))
+        for migration in self._runner.rules.migrations():
+            waiting = [k for k in self.store.entries if k.startswith(migration.entries + b"\0")]
+            self._keep(self._runner.migrate(migration, waiting, START_MS + at))
+        return self
 
     def use(self, catalog):
         self.catalog, self._runner.rules = catalog, JoinRules(catalog)

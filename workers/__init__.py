@@ -1,1 +1,1 @@
-"""The loop that joins and the accumulator share. `shard.py` is the place to start reading."""
+"""The loop that joins and the accumulator share. `transaction.py` is the place to start reading."""

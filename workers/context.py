@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ..backends.node_log import NodeLog
 from ..backends.ports import Broker, StateView, WorkingCopy
+from ..backends.shared_call import SharedCall
 from ..engine.joins.arrivals import Unseen
 from ..engine.nodes.catalog import Catalog
 from ..engine.step import Rules
@@ -51,6 +52,10 @@ class Context:
     dealt: asyncio.Event = field(default_factory=asyncio.Event)
     # The partition count of each source. Replaced, never changed in place.
     partitions: dict[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # Shards recover together, and one answer sets the clock for them all.
+        self.set_clock = SharedCall(self.broker.tick)
 
     @property
     def group(self) -> str:

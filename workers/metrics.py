@@ -11,7 +11,7 @@ from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from ..engine.step import Tally
+from ..engine.step import Stats
 from .tracing import start_tracing
 
 _WAIT_BOUNDS_S = (0.01, 0.1, 0.5, 1, 5, 30, 120, 600, 3600, 86_400, inf)
@@ -76,19 +76,19 @@ class Metrics:
             registry=registry,
         )
 
-    def committed(self, tally: Tally, seconds: float) -> None:
+    def committed(self, stats: Stats, seconds: float) -> None:
         self._commit_seconds.observe(seconds)
-        self.count(tally)
+        self.count(stats)
 
-    def count(self, tally: Tally) -> None:
-        for (name, *labels), count in tally.counts.items():
+    def count(self, stats: Stats) -> None:
+        for (name, *labels), count in stats.counts.items():
             counter = self._counters[name]
             (counter.labels(*labels) if labels else counter).inc(count)
-        for (node_id, outcome), waits_ms in tally.waited_ms.items():
+        for (node_id, outcome), waits_ms in stats.waited_ms.items():
             self._results.labels(node_id, outcome).inc(len(waits_ms))
             self._waits.add(node_id, waits_ms)
-        if tally.spans and self._tracer:
-            self._tracer(tally.spans)
+        if stats.spans and self._tracer:
+            self._tracer(stats.spans)
 
     def show_waiting(self, counts: Mapping[str, int]) -> None:
         for node_id in self._waiting_nodes - counts.keys():

@@ -8,20 +8,22 @@ from ..backends.checkpoint import CHECKPOINT_KEY, Checkpoint, decode_checkpoint
 from ..backends.ports import Broker, Fenced, Partition, WorkingCopy
 from ..engine.state import Changes
 from ..schemas.errors import Unavailable
+from .context import Context
 
 log = logging.getLogger(__name__)
 
-# How long to wait for a commit's marker to make its records readable.
-_MARKER_WAIT_S = 0.02
+# How long to wait for a commit's control record to make its records readable.
+_COMMIT_WAIT_S = 0.02
 
 
-async def restore(broker: Broker, changelog: Partition, copy: WorkingCopy) -> Checkpoint:
+async def restore(context: Context, changelog: Partition, copy: WorkingCopy) -> Checkpoint:
     """Bring Redis level with the changelog. The shard's earlier producers must have been fenced."""
+    broker = context.broker
     claim = await copy.claim()
     # Not the last stable offset, which can still be below a commit that has returned.
     end = (await broker.high_watermarks([changelog]))[changelog]
     # The copy's age must not rest on this machine's clock, which may have just been set.
-    await broker.tick()
+    await context.set_clock()
     retention_ms = await broker.tombstone_retention_ms(changelog.topic)
 
     def may_miss_tombstones(complete_at_ms: int) -> bool:
@@ -70,7 +72,7 @@ class _Tail:
                     f"{self.changelog} has lost the records from offset {self.position}"
                 )
             if fetched.end == self.position:
-                await asyncio.sleep(_MARKER_WAIT_S)
+                await asyncio.sleep(_COMMIT_WAIT_S)
             self.position = fetched.end
             if fetched.records:
                 self.last_key = fetched.records[-1].key

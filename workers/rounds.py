@@ -3,7 +3,7 @@
     1 take a time from a broker's clock, less an allowance for skew between brokers
     2 note the ends of the sources' logs
     3 wait until every shard's checkpoint has passed them, so that all forwards have been committed
-    4 note the high watermark of each own inbox; the shard's horizon moves when it has read that far
+    4 note the high watermark of each own inbox; the shard's watermark moves when it has read that far
 
 A shard that is down holds timeouts back, instead of making false ones.
 """
@@ -18,29 +18,29 @@ from ..backends.ports import Partition
 from ..engine.state import time_of
 from ..schemas.errors import FaninError, Unavailable
 from .context import Context
-from .horizons import Horizon
 from .shard import Shard
+from .watermarks import Watermark
 
 log = logging.getLogger(__name__)
 
 SKEW_ALLOWANCE_MS = 100
 ROUND_S = 0.05
-# With nothing due, a round still sets the clock, finds new partitions and lets marks be swept.
+# With nothing due, a round still sets the clock, finds new partitions and lets markers be swept.
 QUIET_ROUND_S = 2.0
 RETRY_S = 0.25
 MAX_OPEN_ROUNDS = 32
 
 
-class _Marks(NamedTuple):
+class _Target(NamedTuple):
     """One source's part of a round."""
 
-    horizon: Horizon
+    watermark: Watermark
     ends: dict[Partition, int]
 
     def passed_by(self, checkpoints: list[Checkpoint | None]) -> bool:
         return all(
             (checkpoint := checkpoints[partition.number % len(checkpoints)]) is not None
-            and checkpoint.revision >= self.horizon.revision
+            and checkpoint.revision >= self.watermark.revision
             and checkpoint.positions.get(partition, 0) >= end
             for partition, end in self.ends.items()
             if end
@@ -51,7 +51,7 @@ class Rounds:
     def __init__(self, context: Context, running: Callable[[], list[Shard]]) -> None:
         self._context = context
         self._running = running
-        self._open: dict[str, list[_Marks]] = {}
+        self._open: dict[str, list[_Target]] = {}
         self._quiet_until = 0.0
 
     def overdue_ms(self) -> int:
@@ -86,7 +86,7 @@ class Rounds:
             rounds = self._open.setdefault(topic, [])
             # The oldest are kept, as they will be passed first.
             rounds[MAX_OPEN_ROUNDS - 1 :] = [
-                _Marks(Horizon(time_ms, catalog.topic_revision(topic)), ends)
+                _Target(Watermark(time_ms, catalog.topic_revision(topic)), ends)
             ]
 
     async def _log_ends(
@@ -108,31 +108,31 @@ class Rounds:
         return {topic: {p: ends[p] for p in own} for topic, own in topics.items()}
 
     async def _finish(self) -> None:
-        horizons = await self._passed()
+        watermarks = await self._passed()
         shards = self._running()
-        if horizons and shards:
+        if watermarks and shards:
             ends = await self._inbox_ends(shards)
             for shard in shards:
-                shard.promise(ends[shard.intake.inbox], horizons)
+                shard.advance(ends[shard.reader.inbox], watermarks)
 
     async def _inbox_ends(self, shards: list[Shard]) -> dict[Partition, int]:
-        return await self._context.broker.high_watermarks([shard.intake.inbox for shard in shards])
+        return await self._context.broker.high_watermarks([shard.reader.inbox for shard in shards])
 
-    async def _passed(self) -> dict[str, Horizon]:
+    async def _passed(self) -> dict[str, Watermark]:
         """For each source, the latest open round that all its readers' checkpoints have passed."""
         checkpoints = await self._checkpoints()
 
-        horizons = {}
+        watermarks = {}
         for topic, rounds in self._open.items():
-            for place in reversed(range(len(rounds))):
-                if rounds[place].passed_by(checkpoints):
-                    horizons[topic] = rounds[place].horizon
-                    del rounds[: place + 1]
+            for number in reversed(range(len(rounds))):
+                if rounds[number].passed_by(checkpoints):
+                    watermarks[topic] = rounds[number].watermark
+                    del rounds[: number + 1]
                     break
-        return horizons
+        return watermarks
 
     async def _checkpoints(self) -> list[Checkpoint | None]:
-        own = {shard.number: shard.saved for shard in self._running()}
+        own: dict[int, Checkpoint | None] = {shard.number: shard.saved for shard in self._running()}
 
         async def read(number: int) -> Checkpoint | None:
             try:

@@ -1,55 +1,97 @@
-"""Steps that commit together. Each sees the changes of those before it.
+"""The six steps of the loop. Kafka is the truth, and Redis the working copy.
 
-A step is small, and its objects are freed before the next begins, so the rules work within the
-processor's cache. Only the changes stay as objects, since a later step may replace them.
+Everything that a shard does passes through `Transactor.transact`: records, due entries, migrations
+and the sweep. A crash before step 5 leaves nothing. A crash after it leaves Redis behind, and
+`recovery.py` copies the rest from the changelog.
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
-from ..backends.checkpoint import CHECKPOINT_KEY
-from ..backends.ports import Partition, Producer, WorkingCopy
+from ..backends.checkpoint import CHECKPOINT_KEY, Checkpoint, encode_checkpoint
+from ..backends.ports import FETCH_BYTES, Partition, Producer, WorkingCopy
 from ..engine.records import Output, unpublishable
-from ..engine.step import Step, Tally
-from ..engine.unstored import Unstored
+from ..engine.step import Loads, Stats, Step
+from ..engine.write_buffer import WriteBuffer
+from .batch_sizer import BatchSizer
 from .context import Context
 
+# A transaction is closed once it has made so much: about twice what a fetch brings.
+TRANSACTION_BYTES = 2 * FETCH_BYTES
 
-class Transaction:
-    def __init__(self, context: Context, shard: int, producer: Producer, copy: WorkingCopy) -> None:
+# The rules, given one slice of their input. A slice is small, and its objects are freed before the
+# next is read, so that the rules work within the processor's cache.
+Job = Callable[[Step], Loads]
+
+
+class Transactor:
+    def __init__(
+        self,
+        context: Context,
+        shard: int,
+        producer: Producer,
+        copy: WorkingCopy,
+        sizer: BatchSizer,
+        saved: Checkpoint,
+        next_checkpoint: Callable[[], Checkpoint],
+    ) -> None:
         self._context = context
         self._shard = shard
         self._producer = producer
         self._copy = copy
-        self.unstored = Unstored()
-        self.tally = Tally()
+        self._sizer = sizer
+        self._next_checkpoint = next_checkpoint
+        self._changelog = Partition(context.topics.changelog(context.kind), shard)
+        # As last committed and stored.
+        self.saved = saved
+        self.commits = 0
 
-    def step(self) -> Step:
-        context = self._context
-        return Step(context.broker.now_ms(), self._shard, context.shards, tally=self.tally)
+    async def transact(self, jobs: Iterable[Job], most_bytes: int = TRANSACTION_BYTES) -> None:
+        """Run jobs until there are no more or the transaction is full, and commit what they made."""
+        context, copy, producer = self._context, self._copy, self._producer
+        buffer, stats, taken = WriteBuffer(), Stats(), 0
+        refused = partial(self._refused, stats)
 
-    async def run(self, step: Step, loads: Iterable[list[bytes]] = ()) -> None:
-        """Give the rules what they ask for, and add what they make."""
-        for keys in loads:
-            if unknown := self.unstored.recall(step, keys):
-                step.supply(await self._copy.load(unknown))
-        self.unstored.add(step)
-        self.tally.counts["forwards",] += len(step.forwards)
+        # 1 Read: the next slice of what was fetched, or of what is due.
+        for job in jobs:
+            step = Step(context.broker.now_ms(), self._shard, context.shards, stats=stats)
+            rules = job(step)
+            # 2 Route: the rules find each record's home, and stop to ask for the state of those here.
+            keys = next(rules, None)
+            while keys is not None:
+                # 3 Load: from this transaction's earlier changes, or else from Redis.
+                if unchanged := buffer.recall(step, keys):
+                    step.supply(await copy.load(unchanged))
+                # 4 Step: the rules run to the end of the slice, or until they need more state.
+                keys = next(rules, None)
+            buffer.add(step)
+            await producer.add(step.outputs + self._forwards(step), refused)
+            taken += step.taken
+            if buffer.size > most_bytes or taken >= self._sizer.batch:
+                break
+
+        checkpoint = self._next_checkpoint()
+        assert checkpoint.follows(self.saved), "a position went back, and would be read twice"
+        # Recovery takes a changelog that ends with a checkpoint to end with a whole transaction.
+        assert CHECKPOINT_KEY not in buffer.changes, "the checkpoint must be the last change"
+        buffer.changes[CHECKPOINT_KEY] = encode_checkpoint(checkpoint)
+        async with self._sizer.commit():
+            # 5 Commit: outputs, forwards, changes and the checkpoint, in one Kafka transaction.
+            began = asyncio.get_running_loop().time()
+            position = await producer.commit(self._changelog, buffer.changes, refused)
+            context.metrics.committed(stats, asyncio.get_running_loop().time() - began)
+            assert position > copy.position, "Redis is ahead of the changelog"
+            # 6 Store: the same changes in Redis, if that is still where this shard left it.
+            await copy.store(buffer.changes, position, context.broker.now_ms())
+        self.saved = checkpoint
+        self.commits += 1
+
+    def _forwards(self, step: Step) -> list[Output]:
+        step.stats.counts["forwards",] += len(step.forwards)
         inbox = self._context.topics.inbox(self._context.kind)
-        forwards = [Output(inbox, None, message, (), shard) for shard, message in step.forwards]
-        await self._producer.add(step.outputs + forwards, self._refused)
+        return [Output(inbox, None, message, (), shard) for shard, message in step.forwards]
 
-    async def commit(self, checkpoint: bytes) -> None:
-        context = self._context
-        changelog = Partition(context.topics.changelog(context.kind), self._shard)
-        changes = self.unstored.changes
-        changes[CHECKPOINT_KEY] = checkpoint
-        loop = asyncio.get_running_loop()
-        began = loop.time()
-        position = await self._producer.commit(changelog, changes, self._refused)
-        context.metrics.committed(self.tally, loop.time() - began)
-        await self._copy.store(changes, position, context.broker.now_ms())
-
-    def _refused(self, output: Output, why: str) -> Output:
-        self.tally.counts["rejected", "unpublishable"] += 1
+    def _refused(self, stats: Stats, output: Output, why: str) -> Output:
+        stats.counts["rejected", "unpublishable"] += 1
         return unpublishable(self._context.topics, output, why)

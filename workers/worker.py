@@ -9,23 +9,24 @@ from typing import TypeVar
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential
 
 from ..backends.kafka.broker import KafkaBroker
+from ..backends.kafka.deployment import open_deployment
 from ..backends.kafka.group import stay_in_group
-from ..backends.lookups import count_waiting
-from ..backends.node_log import NodeLog, open_deployment
+from ..backends.node_log import NodeLog
 from ..backends.ports import Partition
 from ..backends.redis.server import RedisServer
 from ..backends.redis.shards import RedisCopy, RedisView
 from ..backends.settings import Settings
+from ..backends.views import count_waiting
 from ..engine import is_compiled
 from ..engine.accumulator.rules import AccumulatorRules
 from ..engine.joins.rules import JoinRules
 from ..schemas.errors import Unavailable
 from ..schemas.topics import WorkerKind
 from .context import Context
-from .keeper import Keeper
 from .metrics import Metrics
 from .probes import Probes
 from .rounds import Rounds
+from .supervisor import ShardSupervisor
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class Worker:
         self.probes = Probes(self._metrics.registry)
         self._broker = KafkaBroker(settings)
         self._redis = RedisServer(settings.redis)
-        self._keeper: Keeper | None = None
+        self._supervisor: ShardSupervisor | None = None
         self._shown: dict[Partition, int] = {}
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -55,9 +56,9 @@ class Worker:
             async with asyncio.TaskGroup() as tasks:
                 running = [tasks.create_task(self._beat()), tasks.create_task(self._work())]
                 await stop.wait()
-                if self._keeper:
+                if self._supervisor:
                     # The shards commit before the group is left, so that their next owner finds them idle.
-                    await self._keeper.stop()
+                    await self._supervisor.stop()
                 for task in running:
                     task.cancel()
         except ExceptionGroup as failures:
@@ -68,9 +69,9 @@ class Worker:
 
     async def _work(self) -> None:
         context = await self._connect()
-        keeper = self._keeper = Keeper(context)
-        rounds = Rounds(context, lambda: keeper.running)
-        self._metrics.shards.set_function(lambda: len(keeper.running))
+        supervisor = self._supervisor = ShardSupervisor(context)
+        rounds = Rounds(context, lambda: supervisor.running)
+        self._metrics.shards.set_function(lambda: len(supervisor.running))
         self._metrics.held.set_function(lambda: rounds.overdue_ms() / 1000)
         owners, inbox = f"{context.group}.owners", context.topics.inbox(self._kind)
         log.info(
@@ -84,12 +85,14 @@ class Worker:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(rounds.run())
             tasks.create_task(_every(DISCOVER_S, partial(self._discover, context)))
-            tasks.create_task(_every(PROGRESS_S, partial(self._show_progress, context, keeper)))
+            tasks.create_task(_every(PROGRESS_S, partial(self._show_progress, context, supervisor)))
             if self._kind == "join":
-                tasks.create_task(_every(COUNT_S, partial(self._count_waiting, context, keeper)))
-            tasks.create_task(_every(TRIM_S, partial(self._trim, keeper)))
+                tasks.create_task(
+                    _every(COUNT_S, partial(self._count_waiting, context, supervisor))
+                )
+            tasks.create_task(_every(TRIM_S, partial(self._trim, supervisor)))
             await _until_reached(
-                partial(stay_in_group, self._broker.cluster, owners, inbox, keeper.deal)
+                partial(stay_in_group, self._broker.cluster, owners, inbox, supervisor.deal)
             )
 
     async def _connect(self) -> Context:
@@ -98,7 +101,7 @@ class Worker:
             tasks.create_task(_until_reached(self._connect_redis))
             nodes, deployment = await _until_reached(partial(open_deployment, broker, settings))
             await _until_reached(partial(broker.prepare, kind))
-        place = self._redis, settings.prefix, kind
+        where = self._redis, settings.prefix, kind
         context = Context(
             kind,
             settings.topics,
@@ -106,8 +109,8 @@ class Worker:
             broker,
             nodes if kind == "join" else NodeLog(broker, settings.topics),
             JoinRules if kind == "join" else lambda *_: AccumulatorRules(settings.topics),
-            lambda shard: RedisCopy(*place, shard, deployment.id),
-            lambda shard: RedisView(*place, shard, deployment.id),
+            lambda shard: RedisCopy(*where, shard, deployment.id),
+            lambda shard: RedisView(*where, shard, deployment.id),
             self._metrics,
         )
         await _until_reached(broker.tick)
@@ -120,7 +123,7 @@ class Worker:
 
     async def _beat(self) -> None:
         while True:
-            self.probes.beat(ready=self._keeper is not None and self._keeper.ready)
+            self.probes.beat(ready=self._supervisor is not None and self._supervisor.ready)
             await asyncio.sleep(BEAT_S)
 
     async def _discover(self, context: Context) -> None:
@@ -128,26 +131,24 @@ class Worker:
         await context.find_partitions(await context.catalog())
         await self._broker.partitions(self._broker.cluster.known_topics())
 
-    async def _show_progress(self, context: Context, keeper: Keeper) -> None:
+    async def _show_progress(self, context: Context, supervisor: ShardSupervisor) -> None:
         self._metrics.lag.clear()
         positions: dict[Partition, int] = {}
-        for shard in keeper.running:
+        for shard in supervisor.running:
             positions |= (own := shard.progress)
-            lag = sum(max(0, shard.intake.ends.get(p, 0) - offset) for p, offset in own.items())
+            lag = sum(max(0, shard.reader.ends.get(p, 0) - offset) for p, offset in own.items())
             self._metrics.lag.labels(shard.number).set(lag)
         if positions and positions != self._shown:
             await self._broker.show_progress(context.group, positions)
             self._shown = positions
 
-    async def _count_waiting(self, context: Context, keeper: Keeper) -> None:
-        views = [context.view(shard.number) for shard in keeper.running]
+    async def _count_waiting(self, context: Context, supervisor: ShardSupervisor) -> None:
+        views = [context.view(shard.number) for shard in supervisor.running]
         self._metrics.show_waiting(await count_waiting(views, context.nodes.catalog))
 
-    async def _trim(self, keeper: Keeper) -> None:
+    async def _trim(self, supervisor: ShardSupervisor) -> None:
         self._shown = {}  # a group's offsets expire unless they are committed now and then
-        saved = {
-            s.intake.inbox: s.saved.positions[s.intake.inbox] for s in keeper.running if s.saved
-        }
+        saved = {s.reader.inbox: s.saved.positions[s.reader.inbox] for s in supervisor.running}
         await self._broker.trim({inbox: offset for inbox, offset in saved.items() if offset})
 
 

@@ -10,6 +10,7 @@ from ...schemas.topics import WorkerKind
 from ..ports import Fetched, Partition
 from ..settings import DEFAULT_SHARDS, Settings, wall_clock_ms
 from . import provision, reading
+from .answers import Produced, error_code, produced
 from .cluster import REQUEST_TIMEOUT_MS, Cluster, Denied, by_partition, by_topic
 from .packing import Batch
 from .producing import produce_request
@@ -34,21 +35,27 @@ class KafkaBroker:
         return self.cluster.now_ms()
 
     async def tick(self) -> int:
-        _, appended_ms = await self.append(Partition(self.topics.ticks, 0), b"")
+        appended_ms = (await self._produce(Partition(self.topics.ticks, 0), None, b"")).appended_ms
         if appended_ms < 0:
             raise Unavailable(f"{self.topics.ticks} needs message.timestamp.type=LogAppendTime")
         self.cluster.clock_offset_ms = appended_ms - wall_clock_ms()
         return appended_ms
 
-    async def append(self, partition: Partition, value: bytes) -> tuple[int, int]:
-        """Write one record outside any transaction. Returns its offset and the broker's time."""
+    async def append(self, partition: Partition, key: bytes | None, value: bytes | None) -> int:
+        return (await self._produce(partition, key, value)).offset
+
+    async def _produce(
+        self, partition: Partition, key: bytes | None, value: bytes | None
+    ) -> Produced:
         batch = Batch()
-        batch.add(None, value)
+        batch.add(key, value)
         rows = {partition: batch.seal(self.now_ms())}
-        answers = await self.cluster.ask_leaders(self._appending, rows, produce_request(None))
-        code, offset, appended_ms, *_ = answers[partition]
-        self.cluster.check(partition, code)
-        return offset, appended_ms
+        request = produce_request(None)
+        answer = (await self.cluster.ask_leaders(self._appending, rows, request, produced))[
+            partition
+        ]
+        self.cluster.check(partition, answer.code)
+        return answer
 
     async def partitions(self, topics: Collection[str]) -> dict[str, int]:
         return await self.cluster.refresh(topics)
@@ -130,15 +137,14 @@ class KafkaBroker:
         coordinator = await self.cluster.coordinator(group, of_transaction=False)
         request = OffsetCommitRequest(group, -1, "", -1, by_topic(rows))
         response = await self._tending.send(coordinator, request)
-        for partition, (code,) in by_partition(response.topics):
+        for partition, code in by_partition(response.topics, error_code).items():
             self.cluster.check(partition, code)
 
     async def group_size(self, group: str) -> int:
         coordinator = await self.cluster.coordinator(group, of_transaction=False)
-        (described,) = (
-            await self._tending.send(coordinator, DescribeGroupsRequest([group]))
-        ).groups
-        return len(described[5])
+        response = await self._tending.send(coordinator, DescribeGroupsRequest([group]))
+        ((_code, _group, _state, _kind, _protocol, members, *_),) = response.groups
+        return len(members)
 
     async def trim(self, positions: Mapping[Partition, int]) -> None:
         rows = {partition: (offset,) for partition, offset in positions.items()}
@@ -146,6 +152,7 @@ class KafkaBroker:
             self._tending,
             rows,
             lambda topics: DeleteRecordsRequest(topics, REQUEST_TIMEOUT_MS // 2),
+            error_code,
         )
-        for partition, (_, code, *_) in answers.items():
+        for partition, code in answers.items():
             self.cluster.check(partition, code)

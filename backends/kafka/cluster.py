@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 from aiokafka import errors
@@ -14,6 +14,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from ...schemas.errors import Misconfigured, Unavailable
 from ..ports import Partition
 from ..settings import Settings, wall_clock_ms
+from .answers import Row
 from .security import security_options
 
 REQUEST_TIMEOUT_MS = 8000
@@ -39,8 +40,8 @@ def by_topic(rows: Mapping[Partition, tuple[Any, ...]]) -> list[tuple[str, list[
     return list(topics.items())
 
 
-def by_partition(topics: Iterable[Any]) -> Iterable[tuple[Partition, Any]]:
-    return ((Partition(topic, row[0]), row[1:]) for topic, rows, *_ in topics for row in rows)
+def by_partition(topics: Iterable[Row], answer: Callable[[Row], T]) -> dict[Partition, T]:
+    return {Partition(topic, row[0]): answer(row[1:]) for topic, rows, *_ in topics for row in rows}
 
 
 class Channel:
@@ -173,9 +174,13 @@ class Cluster:
         return grouped
 
     async def ask_leaders(
-        self, channel: Channel, rows: Mapping[Partition, tuple[Any, ...]], request: Any
-    ) -> dict[Partition, Any]:
-        """Each partition's answer, starting with its error code. `request` builds one for a broker."""
+        self,
+        channel: Channel,
+        rows: Mapping[Partition, tuple[Any, ...]],
+        request: Callable[[Any], Any],
+        answer: Callable[[Row], T],
+    ) -> dict[Partition, T]:
+        """Each partition's answer from its leader. `request` builds one for a broker's rows."""
         grouped = await self.by_leader(rows)
         sends = [channel.send(leader, request(by_topic(own))) for leader, own in grouped.items()]
         try:
@@ -184,7 +189,7 @@ class Cluster:
             for partition in rows:
                 self.forget(partition.topic)
             raise
-        return dict(pair for response in responses for pair in by_partition(response.topics))
+        return by_partition((topic for response in responses for topic in response.topics), answer)
 
     def check(self, partition: Partition, code: int) -> None:
         if code:

@@ -13,9 +13,9 @@ from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitio
 from aiokafka.errors import KafkaError
 
 from ...schemas.errors import Unavailable
+from ..ports import HEARTBEAT_S
 from .cluster import Cluster
 
-HEARTBEAT_S = 0.5
 SESSION_MS = 6000
 _LEAVE_S = 3
 

@@ -59,8 +59,8 @@ class Batch:
         head = _HEAD.pack(
             attributes, count - 1, now_ms, now_ms, producer_id, epoch, sequence, count
         )
-        for place, byte in enumerate(head):
-            self._out[place] = byte
+        for at, byte in enumerate(head):
+            self._out[at] = byte
         body = self._out.getvalue()
         # The length counts from its own end.
         return _PREFIX.pack(0, _PREFIX.size - 12 + len(body), -1, 2, crc32c(body)), body
@@ -82,10 +82,8 @@ class Lanes:
 
     def add_outputs(self, outputs: list[Output], partition_counts: dict[str, int]) -> None:
         for output in outputs:
-            place = (output.key or b"") if output.place is None else output.place
-            number = (
-                place if isinstance(place, int) else home(place, partition_counts[output.topic])
-            )
+            by = (output.key or b"") if output.partition_by is None else output.partition_by
+            number = by if isinstance(by, int) else home(by, partition_counts[output.topic])
             _add(self._lane(output.topic, number), output.key, output.value, output.headers)
 
     def add_changes(self, partition: Partition, changes: Changes) -> None:
@@ -104,8 +102,8 @@ class Lanes:
 
     def put_back_in_halves(self, partition: Partition, batch: Batch) -> None:
         halves = [Batch(), Batch()]
-        for place, output in enumerate(batch.outputs(partition.topic)):
-            halves[2 * place // batch.count].add(output.key, output.value, output.headers)
+        for number, output in enumerate(batch.outputs(partition.topic)):
+            halves[2 * number // batch.count].add(output.key, output.value, output.headers)
         self._lanes[partition] = halves + self._lanes.get(partition, [])
 
     def _lane(self, topic: str, number: int) -> list[Batch]:

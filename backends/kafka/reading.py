@@ -16,6 +16,7 @@ from aiokafka.protocol.offset import OffsetRequest
 from ...engine.step import SLICE_RECORDS
 from ...schemas.errors import Unavailable
 from ..ports import CATCH_UP_BYTES, FETCH_BYTES, Fetched, Partition
+from .answers import FetchedBytes, fetched_bytes, listed_offset
 from .cluster import Address, Channel, Cluster, by_partition, by_topic
 from .unpacking import Committed
 
@@ -44,10 +45,11 @@ async def list_offsets(
         cluster.control,
         dict.fromkeys(partitions, (time_ms,)),
         lambda topics: OffsetRequest(-1, int(committed), topics),
+        listed_offset,
     )
     for partition, answer in answers.items():
-        cluster.check(partition, answer[0])
-    return {partition: answer[2] for partition, answer in answers.items()}
+        cluster.check(partition, answer.code)
+    return {partition: answer.offset for partition, answer in answers.items()}
 
 
 async def appended_ends(
@@ -56,14 +58,18 @@ async def appended_ends(
     """What each leader has in its own log; -1 where it will not say."""
     rows = dict.fromkeys(partitions, (LATEST,))
     answers = await cluster.ask_leaders(
-        cluster.control, rows, lambda t: OffsetRequest(_INSPECTOR, 0, t)
+        cluster.control, rows, lambda t: OffsetRequest(_INSPECTOR, 0, t), listed_offset
     )
-    return {partition: -1 if code else offset for partition, (code, _, offset) in answers.items()}
+    return {
+        partition: -1 if answer.code else answer.offset for partition, answer in answers.items()
+    }
 
 
 async def read(cluster: Cluster, partition: Partition, offset: int) -> Fetched:
     rows = {partition: (offset, FETCH_BYTES)}
-    answers = await cluster.ask_leaders(cluster.control, rows, lambda topics: _request(topics, 0))
+    answers = await cluster.ask_leaders(
+        cluster.control, rows, lambda topics: _request(topics, 0), fetched_bytes
+    )
     return next(await _slices(cluster, partition, offset, answers[partition], _RECORDS_A_READ))
 
 
@@ -147,7 +153,7 @@ class KafkaReader:
             self._troubled.update(positions)
             return []
         answers = []
-        for partition, answer in by_partition(response.topics):
+        for partition, answer in by_partition(response.topics, fetched_bytes).items():
             start = positions[partition]
             try:
                 slices = await _slices(self._cluster, partition, start, answer, SLICE_RECORDS)
@@ -163,14 +169,15 @@ def _request(topics: Any, wait_ms: int, most_bytes: int = FETCH_BYTES) -> Any:
 
 
 async def _slices(
-    cluster: Cluster, partition: Partition, start: int, answer: Any, most: int
+    cluster: Cluster, partition: Partition, start: int, answer: FetchedBytes, most: int
 ) -> Iterator[Fetched]:
-    code, high_watermark, stable, _, aborted, *_, data = answer
-    if code == errors.OffsetOutOfRangeError.errno:
+    if answer.code == errors.OffsetOutOfRangeError.errno:
         first = (await list_offsets(cluster, [partition], EARLIEST))[partition]
         last = (await list_offsets(cluster, [partition], LATEST))[partition]
         if not first <= start <= last:
             return iter([Fetched(partition, start, first, [], last, last, lost=True)])
-    cluster.check(partition, code)
-    slices = Committed(partition, start, data or b"", aborted or []).slices(most)
-    return (Fetched(partition, *part, high_watermark, stable) for part in slices)
+    cluster.check(partition, answer.code)
+    slices = Committed(partition, start, answer.batches, answer.aborted).slices(most)
+    return (
+        Fetched(partition, *part, answer.high_watermark, answer.stable_offset) for part in slices
+    )

@@ -18,6 +18,7 @@ from ...engine.state import Changes
 from ...schemas.errors import Unavailable
 from ...schemas.topics import Topics
 from ..ports import Fenced, OnRefused, Partition
+from .answers import error_code, produced
 from .cluster import Address, Cluster, Denied, by_partition, error_name
 from .packing import Batch, Lanes
 from .producing import produce_request
@@ -105,7 +106,7 @@ class KafkaProducer:
         for partition in partitions:
             topics[partition.topic].append(partition.number)
         request = AddPartitionsToTxnRequest(self._name, self._id, self._epoch, list(topics.items()))
-        codes = {p: row[0] for p, row in by_partition((await self._coordinate(request)).errors)}
+        codes = by_partition((await self._coordinate(request)).errors, error_code)
         for partition, code in codes.items():
             if code == _UNAUTHORIZED:
                 await self._give_up(partition, self._lanes.take_all(partition), code, refused)
@@ -124,10 +125,10 @@ class KafkaProducer:
             for partition, batch in batches.items()
         }
         answers = await self._cluster.ask_leaders(
-            self._channel, sealed, produce_request(self._name)
+            self._channel, sealed, produce_request(self._name), produced
         )
         ends = {}
-        for partition, (code, offset, *_) in answers.items():
+        for partition, (code, offset, _) in answers.items():
             batch = batches[partition]
             if code in _REFUSED and batch.count > 1:
                 self._lanes.put_back_in_halves(partition, batch)
@@ -161,7 +162,7 @@ class KafkaProducer:
             response = await self._channel.send(self._coordinator, request)
             whole = getattr(response, "error_code", None)
             codes = (
-                {row[0] for _, row in by_partition(response.errors)} if whole is None else {whole}
+                {*by_partition(response.errors, error_code).values()} if whole is None else {whole}
             )
             if codes & _FENCED:
                 raise Fenced(f"{self._name} was fenced")

@@ -27,7 +27,7 @@ _COMPRESSION: Final = 0x07
 _LOG_APPEND_TIME: Final = 0x08
 TRANSACTIONAL: Final = 0x10
 _CONTROL: Final = 0x20
-_ABORT_MARKER: Final = b"\0\0\0\0"
+_ABORT_KEY: Final = b"\0\0\0\0"
 _DECOMPRESS: Final[dict[int, Callable[[bytes], Any]]] = {
     1: codec.gzip_decode,
     2: codec.snappy_decode,
@@ -74,7 +74,7 @@ class Packed:
 
 @final
 class Committed:
-    """What a fetch brought of one partition, less markers and aborted batches, and still packed."""
+    """What a fetch brought of one partition, less control records and aborted batches, and still packed."""
 
     def __init__(
         self, partition: Partition, start: int, data: bytes, aborted: list[tuple[int, int]]
@@ -88,8 +88,8 @@ class Committed:
             while aborts and aborts[-1][0] < batch.next_offset:
                 aborting.add(aborts.pop()[1])
             if batch.attributes & _CONTROL:
-                # Compaction leaves a marker's batch in place but empty.
-                if any(marker.key == _ABORT_MARKER for marker in batch.records()):
+                # Compaction leaves a control record's batch in place but empty.
+                if any(control.key == _ABORT_KEY for control in batch.records()):
                     aborting.discard(batch.producer_id)
             elif not (batch.attributes & TRANSACTIONAL and batch.producer_id in aborting):
                 self._batches.append(batch)

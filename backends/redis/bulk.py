@@ -2,9 +2,9 @@
 
 from typing import final
 
-from ...engine.state import MARK, SMALL_KINDS, UNINDEXED, Changes, due_of, index_of, is_timed
+from ...engine.state import SMALL_KINDS, TTL_KIND, UNINDEXED, Changes, due_of, index_of, is_timed
+from .buckets import Rewrite, Table, find
 from .commands import Command, Edit
-from .marks import Rewrite, Table, find
 
 Values = list[bytes | None]
 
@@ -18,7 +18,7 @@ class Lookup:
         self.large: list[bytes] = []
         for key in keys:
             kind = key[0]
-            if kind == MARK:
+            if kind == TTL_KIND:
                 command.add_number(table.bucket_of(key))
             elif kind in SMALL_KINDS:
                 command.add(key)
@@ -28,11 +28,11 @@ class Lookup:
             self.asked.append(key)
 
     def found(self, values: Values) -> Changes:
-        """A mark that is too long for its bucket joins the `large`."""
+        """A TTL entry that is too long for its bucket joins the `large`."""
         found: Changes = {}
-        for place, key in enumerate(self.asked):
-            value = values[place]
-            if value is not None and key[0] == MARK:
+        for number, key in enumerate(self.asked):
+            value = values[number]
+            if value is not None and key[0] == TTL_KIND:
                 value, is_whole = find(value, key)
                 if not is_whole:
                     self.large.append(key)
@@ -43,17 +43,17 @@ class Lookup:
 
 @final
 class Update:
-    """Changes as commands. They are complete once `marks` has been applied to its old buckets."""
+    """Changes as commands. They are complete once `buckets` has been given the old ones."""
 
     def __init__(self, state_key: bytes, due_prefix: bytes, changes: Changes, table: Table) -> None:
         self.state = Edit(state_key, b"HDEL", b"HSET")
         self.indexes: dict[bytes, Edit] = {}
-        # A guess at how many are new marks. If it is wrong, the next update makes that good.
-        self.marks = Rewrite(table, len(changes) // 3, self.state)
+        # A guess at how many are new TTL entries. If it is wrong, the next update makes that good.
+        self.buckets = Rewrite(table, len(changes) // 3, self.state)
         self._due_prefix = due_prefix
         for key, value in changes.items():
-            if key[0] == MARK:
-                self.marks.change(key, value)
+            if key[0] == TTL_KIND:
+                self.buckets.change(key, value)
                 continue
             self.state.set(key, value)
             if is_timed(key):

@@ -20,6 +20,8 @@ from .commands import Command
 
 TIMEOUT_S = 5
 MAX_CONNECTIONS = 256
+# The fields of a shard's hash that come with every answer, from a command or a script.
+STATUS = [b".token", b".position", b".deployment", b".restoring", b".buckets"]
 _SENTINEL_PORT = 26379
 # Short, so that there is time to ask the next one.
 _SENTINEL_TIMEOUTS = {"socket_timeout": 2, "socket_connect_timeout": 2}
@@ -34,7 +36,8 @@ def _options() -> dict[str, Any]:
 @cache
 def _source(name: str) -> bytes:
     folder = files(__package__) / "lua"
-    return b"".join((folder / f"{part}.lua").read_bytes() for part in ("common", name))
+    status = b"local STATUS = {'%b'}\n" % b"', '".join(STATUS)
+    return status + b"".join((folder / f"{part}.lua").read_bytes() for part in ("common", name))
 
 
 def script(name: str, key: bytes, *arguments: bytes | int) -> bytes:

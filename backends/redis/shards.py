@@ -2,7 +2,7 @@
 
 | key            | type | holds                                                                 |
 |----------------|------|-----------------------------------------------------------------------|
-| `:state`       | hash | every entry, the buckets of `marks.py`, and fields that start with `.` |
+| `:state`       | hash | every entry, the buckets of `buckets.py`, and fields that start with `.` |
 | `:due:<index>` | zset | an index's keys, by due                                               |
 | `:indexes`     | zset | the indexes, by their earliest due                                    |
 
@@ -16,20 +16,18 @@ from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any
 
-from ...engine.state import MARK, NEVER, Changes
+from ...engine.state import NEVER, TTL_KIND, Changes
 from ...engine.step import FULL_STEP_BYTES, DueEntry
 from ...schemas.errors import Unavailable
 from ...schemas.topics import WorkerKind
-from ..ports import Claim, Fenced, Forgotten
+from ..ports import Claim, Expired, Fenced
+from .buckets import ENTRIES_PER_BUCKET, Table, expired_keys
 from .bulk import Lookup, Update, Values
 from .commands import Command
-from .marks import MARKS_PER_BUCKET, Table, forgettable
-from .server import RedisServer, script
+from .server import STATUS, RedisServer, script
 
 FORMAT = 1
 
-# `lua/common.lua` reads the same fields.
-_STATUS = [b".token", b".position", b".deployment", b".restoring", b".buckets"]
 # The sweep looks further only while that pays, so it keeps up with any rate and costs little when idle.
 _FEWEST_SWEPT, _MOST_SWEPT, _WORTH_SWEEPING = 32, 1024, 0.1
 _MULTI, _EXEC = Command(b"MULTI").packed(), Command(b"EXEC").packed()
@@ -54,7 +52,7 @@ class RedisView:
         table, reading = self._table, self._reading()
         lookup = Lookup(keys, table, reading)
         found = lookup.found(await self._read(reading)) if lookup.asked or not keys else {}
-        if self._table.buckets != table.buckets and any(key[0] == MARK for key in keys):
+        if self._table.buckets != table.buckets and any(key[0] == TTL_KIND for key in keys):
             # A reader learns from its answer how many buckets there are by now.
             return await self.load(keys)
         if large := lookup.large:
@@ -69,7 +67,7 @@ class RedisView:
         return dict(zip(flat[::2], flat[1::2], strict=True))
 
     def _reading(self) -> Command:
-        return Command(b"HMGET", self._state, *_STATUS)
+        return Command(b"HMGET", self._state, *STATUS)
 
     async def _read(self, reading: Command) -> Values:
         return self._checked(await self._server.ask(self._base, reading.packed()))
@@ -80,8 +78,8 @@ class RedisView:
 
     def _checked(self, reply: Values) -> Values:
         """What follows the status, if that is as it should be."""
-        self._check(*reply[: len(_STATUS)])
-        return reply[len(_STATUS) :]
+        self._check(*reply[: len(STATUS)])
+        return reply[len(STATUS) :]
 
     def _check(self, *status: bytes | None) -> None:
         _, _, deployment, restoring, buckets = status
@@ -98,8 +96,8 @@ class RedisCopy(RedisView):
     async def claim(self) -> Claim:
         self._token = secrets.token_hex(8).encode()
         found = await self._server.ask(self._base, script("claim", self._base, self._token))
-        deployment, position, restoring, complete_at, buckets, marks = found
-        self.position, self._table = int(position), Table(int(buckets or 1), int(marks or 0))
+        deployment, position, restoring, complete_at, buckets, entries = found
+        self.position, self._table = int(position), Table(int(buckets or 1), int(entries or 0))
         return Claim(deployment == self._deployment, restoring != b"0", int(complete_at or 0))
 
     async def wipe(self, now_ms: int) -> None:
@@ -109,13 +107,13 @@ class RedisCopy(RedisView):
 
     async def store(self, changes: Changes, position: int, complete_at_ms: int | None) -> None:
         update = Update(self._state, self._base + b":due:", changes, self._table)
-        table, reading = update.marks.table, self._reading()
-        update.marks.ask(reading)
+        table, reading = update.buckets.table, self._reading()
+        update.buckets.ask(reading)
 
         def commands(buckets: Values) -> list[bytes]:
-            update.marks.apply(buckets)
+            update.buckets.apply(buckets)
             update.state.set(b".buckets", b"%d" % table.buckets)
-            update.state.set(b".marks", b"%d" % table.marks)
+            update.state.set(b".marks", b"%d" % table.entries)
             update.state.set(b".position", b"%d" % position)
             update.state.set(b".restoring", b"1" if complete_at_ms is None else b"0")
             if complete_at_ms is not None:
@@ -133,17 +131,17 @@ class RedisCopy(RedisView):
         bounds: list[Any] = list(chain.from_iterable(untils.items()))
         return _entries(await self._run("due", limit, *bounds))
 
-    async def forgotten(self, cursor: int, before_ms: int) -> Forgotten:
+    async def expired(self, cursor: int, before_ms: int) -> Expired:
         keys: list[bytes] = []
         buckets, looked = self._table.buckets, 0
         for most in (_FEWEST_SWEPT, _MOST_SWEPT):
             reading = self._reading()
             for number in range(looked, looked := min(most, buckets)):
                 reading.add_number((cursor + number) % buckets)
-            keys += forgettable(await self._read(reading), before_ms)
-            if looked == buckets or len(keys) < looked * MARKS_PER_BUCKET * _WORTH_SWEEPING:
-                return Forgotten(keys, (cursor + looked) % buckets, plenty=False)
-        return Forgotten(keys, (cursor + looked) % buckets, plenty=True)
+            keys += expired_keys(await self._read(reading), before_ms)
+            if looked == buckets or len(keys) < looked * ENTRIES_PER_BUCKET * _WORTH_SWEEPING:
+                return Expired(keys, (cursor + looked) % buckets, plenty=False)
+        return Expired(keys, (cursor + looked) % buckets, plenty=True)
 
     async def _write(self, reading: Command, commands: Callable[[Values], list[bytes]]) -> Any:
         """Run commands made from what is read, unless the copy changes first. Returns the last reply."""

@@ -9,7 +9,7 @@ from itertools import pairwise
 from fanin.backends.redis.server import RedisServer
 from fanin.backends.redis.shards import RedisCopy
 from fanin.engine.joins.stored import encode_marker, slot_key
-from fanin.engine.state import mark_key
+from fanin.engine.state import ttl_key
 
 from ..bench import (
     NODE,
@@ -106,7 +106,7 @@ def markers(bench):
         marker = encode_marker(2**42, "merged", 1, 2**40)
 
         async def store(copy, first):
-            keys = (mark_key(slot_key("checkout", b"%d" % n)) for n in range(first, first + 1000))
+            keys = (ttl_key(slot_key("checkout", b"%d" % n)) for n in range(first, first + 1000))
             await copy.store(dict.fromkeys(keys, marker), copy.position + 1, 1)
 
         for first, end in pairwise((0, 100_000, 10_000_000)):

@@ -14,7 +14,7 @@ from ...schemas.jsontext import dumps, json_or_text
 from ...schemas.limits import DAY_MS, MAX_DIGITS
 from ...schemas.topics import Topics
 from ..records import Headers, Output
-from ..state import mark, remembered
+from ..state import unexpired, with_ttl
 from ..step import Step
 from .stored import Answer, answer_key, decode_answer, encode
 
@@ -67,11 +67,11 @@ class Answers:
         self._step.publish(Output(self._topic, key, reply, headers))
 
     def recall(self, key: bytes, at: int) -> Answer | None:
-        body = remembered(self._step.get(key), at)
+        body = unexpired(self._step.get(key), at)
         return decode_answer(body) if body else None
 
     def keep(self, key: bytes, at: int, answer: Answer) -> None:
-        kept = self._step.changes[key] = mark(at + REMEMBER_MS, encode(answer))
+        kept = self._step.changes[key] = with_ttl(at + REMEMBER_MS, encode(answer))
         self._step.size += len(kept)
 
 

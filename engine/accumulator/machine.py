@@ -9,8 +9,6 @@ When it stops, its fold travels to the home of the key, which applies it and rep
 
 from collections.abc import Generator
 
-from msgspec import UNSET
-
 from ...schemas.commands import Command, Reply, parse_command
 from ...schemas.jsontext import dumps
 from ...schemas.topics import Topics
@@ -21,8 +19,19 @@ from . import stored
 from .answers import Answers, fail, fingerprint, reply_to, scope_key
 from .folds import Refused
 from .merges import Merges
-from .stored import Answer, EndFlow, Merge, Message, Order, Progress, Recall, Settle, Tally, Ticket
-from .values import Values
+from .stored import (
+    Answer,
+    EndFlow,
+    Envelope,
+    Merge,
+    Message,
+    PendingEnd,
+    Progress,
+    Recall,
+    Settle,
+    Ticket,
+)
+from .values import Values, value_of
 
 # An `end` that was sent just after a `start` may be appended just before it, on another partition.
 END_GRACE_MS = 200
@@ -30,14 +39,16 @@ END_GRACE_MS = 200
 
 def keys_of_command(command: Command) -> list[bytes]:
     keys = [] if command.command_id is None else [scope_key(command)]
-    if command.merge_id is not None:
-        keys.append(stored.merge_key(str(command.merge_id)))
-        if command.op == "start":
-            keys.append(stored.used_key(str(command.merge_id)))
+    match command.op:
+        case "start":
+            merge_id = str(command.merge_id)
+            keys += stored.merge_key(merge_id), stored.used_key(merge_id)
             if command.execution_id is not None:
                 keys.append(stored.flow_key(str(command.execution_id)))
-    elif command.op != "end":
-        keys.append(stored.value_key(command.name))
+        case "merge" | "stop" | "abort":
+            keys.append(stored.merge_key(str(command.merge_id)))
+        case "get" | "set" | "delete" | "apply":
+            keys.append(stored.value_key(command.name))
     return keys
 
 
@@ -48,7 +59,7 @@ def keys_of_message(message: Message) -> list[bytes]:
         case Recall():
             return [stored.answer_key("stop", message.merge_id, message.command_id)]
         case Progress():
-            return [stored.tally_key(message.ticket_id)]
+            return [stored.pending_end_key(message.ticket_id)]
     return []
 
 
@@ -59,49 +70,67 @@ class Machine:
         self.merges = Merges(step)
         self._values = Values(step, topics)
 
-    def obey(self, command: Command, order: Order, source: str) -> Loads:
+    def execute(self, command: Command, envelope: Envelope, source: str) -> Loads:
         """`source` is unique to the record that brought the command."""
         reply, answer = reply_to(command), None
         try:
             if command.command_id is not None:
                 answer = Answer(fingerprint(command), b"")
-                if first := self.answers.recall(scope_key(command), order.at):
+                if first := self.answers.recall(scope_key(command), envelope.at):
                     same, answer = first.fingerprint == answer.fingerprint, None
                     if not same:
                         raise Refused(
                             "command_id_reused", "this commandId came before with other fields"
                         )
-                    yield from self._repeat(command, order, first)
+                    yield from self._repeat(command, envelope, first)
                     return
-            if command.op == "stop":
-                yield from self._stop(command, order, answer)
-                return
-            if command.merge_id is not None:
-                yield from self._at_merge(command, order, reply)
-            elif command.op != "end":
-                self._values.obey(command, reply)
-            else:
-                reply.execution_id = str(command.execution_id)
+            match command.op:
+                case "start":
+                    self.merges.start(str(command.merge_id), command, envelope)
+                case "merge":
+                    merge = self._require_merge(command, reply)
+                    self.merges.touch(str(command.merge_id), merge, envelope.at)
+                    merge.fold.add(value_of(command))
+                case "abort":
+                    merge = self._require_merge(command, reply)
+                    yield from self.merges.close(str(command.merge_id), merge, envelope.at)
+                case "stop":
+                    # The value's home will reply.
+                    yield from self._stop(command, envelope, answer)
+                    return
+                case "get":
+                    self._values.get(command, reply)
+                case "set":
+                    self._values.set(command, reply)
+                case "delete":
+                    self._values.delete(command, reply)
+                case "apply":
+                    self._values.apply(command, reply)
+                case "end":
+                    reply.execution_id = str(command.execution_id)
         except Refused as refused:
-            fail(reply, refused.code, refused.message, order.text)
+            fail(reply, refused.code, refused.message, envelope.text)
         text = dumps(reply)
         if answer is not None:
             answer.reply = text
-            self.answers.keep(scope_key(command), order.at, answer)
+            self.answers.keep(scope_key(command), envelope.at, answer)
         if reply.execution_id is None:
-            self.answers.publish(command.home_key, text, order.headers)
+            self.answers.publish(command.home_key, text, envelope.headers)
         else:
-            yield from self._end(Tally(text, order.headers, reply.execution_id), order.at, source)
+            # An `end` is answered once every shard has stopped the flow's merges.
+            yield from self._end(
+                PendingEnd(text, envelope.headers, reply.execution_id), envelope.at, source
+            )
 
     def receive(self, message: Message) -> Loads:
         yield from self._step.need(keys_of_message(message))
         match message:
             case Settle():
                 yield from self._settle(message)
-            case Recall(order=order):
-                kept = self.answers.recall(keys_of_message(message)[0], order.at)
-                text = kept.reply if kept else _forgotten(order)
-                self.answers.publish(message.merge_id.encode(), text, order.headers)
+            case Recall(envelope=envelope):
+                kept = self.answers.recall(keys_of_message(message)[0], envelope.at)
+                text = kept.reply if kept else _forgotten(envelope)
+                self.answers.publish(message.merge_id.encode(), text, envelope.headers)
             case EndFlow() if self._step.in_order:
                 while not (yield from self.end_flow(message)):
                     pass
@@ -120,10 +149,10 @@ class Machine:
 
     def end_flow(self, end: EndFlow) -> Generator[list[bytes], None, bool]:
         """Stop some more of the flow's merges. True once this shard has none left."""
-        found = yield from self.merges.of_flow(end.execution_id, end.place)
-        for place, merge_id in found.items():
+        found = yield from self.merges.of_flow(end.execution_id, end.number)
+        for number, merge_id in found.items():
             yield from self._step.need([stored.merge_key(merge_id)])
-            end.place = place + 1
+            end.number = number + 1
             if (merge := self.merges.require(merge_id)).started_at <= end.at:
                 end.stopped += 1
                 yield from self.stop_by_itself(merge_id, merge, end.at, end.ticket)
@@ -133,35 +162,27 @@ class Machine:
             yield from self._send(Progress(end.ticket.id, 1, end.stopped), end.ticket.shard)
         return not found
 
-    def _at_merge(self, command: Command, order: Order, reply: Reply) -> Loads:
-        merge_id = str(command.merge_id)
-        if command.op == "start":
-            self.merges.start(merge_id, command, order)
-            return
-        merge = self.merges.require(merge_id)
+    def _require_merge(self, command: Command, reply: Reply) -> Merge:
+        merge = self.merges.require(str(command.merge_id))
         reply.database_id, reply.key = merge.database_id, merge.key
-        if command.value is UNSET:
-            yield from self.merges.close(merge_id, merge, order.at)
-        else:
-            self.merges.touch(merge_id, merge, order.at)
-            merge.fold.add(bytes(command.value))
+        return merge
 
-    def _stop(self, command: Command, order: Order, answer: Answer | None) -> Loads:
+    def _stop(self, command: Command, envelope: Envelope, answer: Answer | None) -> Loads:
         merge_id, command_id = str(command.merge_id), reply_to(command).command_id
         merge = self.merges.require(merge_id)
-        yield from self.merges.close(merge_id, merge, order.at)
+        yield from self.merges.close(merge_id, merge, envelope.at)
         if answer is not None:
             answer.value_name = _value_name(merge)
-            self.answers.keep(scope_key(command), order.at, answer)
+            self.answers.keep(scope_key(command), envelope.at, answer)
         yield from self._send_home(
-            Settle(order.at, merge_id, merge, order, command_id), _value_name(merge)
+            Settle(envelope.at, merge_id, merge, envelope, command_id), _value_name(merge)
         )
 
-    def _repeat(self, command: Command, order: Order, first: Answer) -> Loads:
+    def _repeat(self, command: Command, envelope: Envelope, first: Answer) -> Loads:
         if first.value_name is None:
-            self.answers.publish(command.home_key, first.reply, order.headers)
+            self.answers.publish(command.home_key, first.reply, envelope.headers)
         else:
-            recall = Recall(order, str(command.merge_id), str(command.command_id))
+            recall = Recall(envelope, str(command.merge_id), str(command.command_id))
             yield from self._send_home(recall, first.value_name)
 
     def _settle(self, settle: Settle) -> Loads:
@@ -170,28 +191,28 @@ class Machine:
             key = stored.answer_key("stop", settle.merge_id, settle.command_id)
             self.answers.keep(key, settle.at, Answer(b"", text))
         self.answers.publish(
-            settle.merge_id.encode(), text, settle.order.headers if settle.order else ()
+            settle.merge_id.encode(), text, settle.envelope.headers if settle.envelope else ()
         )
         if settle.ticket is not None:
             yield from self._send(Progress(settle.ticket.id, 0, -1), settle.ticket.shard)
 
-    def _end(self, tally: Tally, at: int, source: str) -> Loads:
+    def _end(self, pending: PendingEnd, at: int, source: str) -> Loads:
         step = self._step
-        step.changes[stored.tally_key(source)] = stored.encode(tally)
+        step.changes[stored.pending_end_key(source)] = stored.encode(pending)
         for shard in range(step.shards):
-            end = EndFlow(at + END_GRACE_MS, tally.execution_id, Ticket(source, step.shard))
+            end = EndFlow(at + END_GRACE_MS, pending.execution_id, Ticket(source, step.shard))
             yield from self._send(end, shard)
 
     def _count(self, progress: Progress) -> None:
-        step, key = self._step, stored.tally_key(progress.ticket_id)
-        tally = stored.decode_tally(step.get(key) or b"")
-        tally.shards += progress.shards
-        tally.unsettled += progress.unsettled
-        if tally.shards < step.shards or tally.unsettled:
-            step.changes[key] = stored.encode(tally)
+        step, key = self._step, stored.pending_end_key(progress.ticket_id)
+        pending = stored.decode_pending_end(step.require(key))
+        pending.shards += progress.shards
+        pending.unsettled += progress.unsettled
+        if pending.shards < step.shards or pending.unsettled:
+            step.changes[key] = stored.encode(pending)
         else:
             step.changes[key] = None
-            self.answers.publish(tally.execution_id.encode(), tally.reply, tally.headers)
+            self.answers.publish(pending.execution_id.encode(), pending.reply, pending.headers)
 
     def _send_home(self, message: Message, name: str) -> Loads:
         return self._send(message, home(name.encode(), self._step.shards))
@@ -208,6 +229,6 @@ def _value_name(merge: Merge) -> str:
     return f"{merge.database_id}/{merge.key}"
 
 
-def _forgotten(order: Order) -> bytes:
-    reply = reply_to(parse_command(order.text))
-    return dumps(fail(reply, "merge_not_found", "merge operator not found", order.text))
+def _forgotten(envelope: Envelope) -> bytes:
+    reply = reply_to(parse_command(envelope.text))
+    return dumps(fail(reply, "merge_not_found", "merge operator not found", envelope.text))

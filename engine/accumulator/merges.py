@@ -4,14 +4,14 @@ from collections.abc import Generator
 
 from ...schemas.commands import DEFAULT_IDLE_SECONDS, Command
 from ...schemas.times import to_ms
-from ..state import due_at, mark, remembered
+from ..state import due_at, unexpired, with_ttl
 from ..step import Loads, Step
 from .answers import REMEMBER_MS
 from .folds import Refused
 from .stored import (
+    Envelope,
     Flow,
     Merge,
-    Order,
     decode_flow,
     decode_merge,
     encode,
@@ -22,7 +22,7 @@ from .stored import (
 from .values import new_fold
 
 _FORMAT = b"\1"
-_PLACES_AT_ONCE = 500
+_MERGES_AT_ONCE = 500
 
 
 class Merges:
@@ -44,22 +44,22 @@ class Merges:
             raise Refused("merge_not_found", "merge operator not found")
         return merge
 
-    def start(self, merge_id: str, command: Command, order: Order) -> None:
-        if self.find(merge_id) or remembered(self._step.get(used_key(merge_id)), order.at):
+    def start(self, merge_id: str, command: Command, envelope: Envelope) -> None:
+        if self.find(merge_id) or unexpired(self._step.get(used_key(merge_id)), envelope.at):
             raise Refused("merge_id_used", "this merge id is in use, or was within the last 7 days")
         idle_ms = to_ms(command.idle_seconds or DEFAULT_IDLE_SECONDS)
         names = str(command.database_id), str(command.key)
-        merge = Merge(*names, new_fold(command), idle_ms, order.at, order.offset, order.at)
+        merge = Merge(*names, new_fold(command), idle_ms, envelope.at, envelope.offset, envelope.at)
         if command.execution_id is not None:
             execution = merge.execution_id = str(command.execution_id)
             flow = self.flow(execution)
-            merge.place_in_flow = flow.next
+            merge.number_in_flow = flow.next
             self._step.changes[flow_key(execution, flow.next)] = merge_id.encode()
             self._step.changes[flow_key(execution)] = encode(
                 Flow(flow.first, flow.next + 1, flow.open + 1)
             )
         self._open[merge_id] = merge
-        self.touch(merge_id, merge, order.at)
+        self.touch(merge_id, merge, envelope.at)
 
     def touch(self, merge_id: str, merge: Merge, at: int) -> None:
         if at > merge.touched_at:
@@ -72,10 +72,10 @@ class Merges:
             yield from step.need([flow_key(execution)])
             flow = self.flow(execution)
             flow.open -= 1
-            flow.first += merge.place_in_flow == flow.first
+            flow.first += merge.number_in_flow == flow.first
             step.changes[flow_key(execution)] = encode(flow) if flow.open else None
-            step.changes[flow_key(execution, merge.place_in_flow)] = None
-        step.changes[used_key(merge_id)] = mark(at + REMEMBER_MS, _FORMAT)
+            step.changes[flow_key(execution, merge.number_in_flow)] = None
+        step.changes[used_key(merge_id)] = with_ttl(at + REMEMBER_MS, _FORMAT)
         self._open[merge_id] = None
         self._changed[merge_id] = None
 
@@ -84,18 +84,18 @@ class Merges:
         return decode_flow(stored) if stored else Flow()
 
     def of_flow(self, execution: str, first: int) -> Generator[list[bytes], None, dict[int, str]]:
-        """The next few of a flow's open merges, by place. Empty when there are no more."""
+        """The next few of a flow's open merges, by number. Empty when there are no more."""
         step = self._step
         yield from step.need([flow_key(execution)])
         flow = self.flow(execution)
-        for start in range(max(first, flow.first), flow.next, _PLACES_AT_ONCE):
+        for start in range(max(first, flow.first), flow.next, _MERGES_AT_ONCE):
             keys = {
                 n: flow_key(execution, n)
-                for n in range(start, min(start + _PLACES_AT_ONCE, flow.next))
+                for n in range(start, min(start + _MERGES_AT_ONCE, flow.next))
             }
             yield from step.need(keys.values())
             if found := {n: name.decode() for n, key in keys.items() if (name := step.get(key))}:
-                yield [merge_key(name) for name in found.values()]
+                yield from step.prefetch([merge_key(name) for name in found.values()])
                 return found
         return {}
 

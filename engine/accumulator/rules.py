@@ -9,21 +9,21 @@ from ...schemas.jsontext import dumps
 from ...schemas.topics import Topics
 from ..records import Output, Record, home
 from ..state import time_of
-from ..step import FULL_STEP_BYTES, DueEntry, Loads, Step
+from ..step import FULL_STEP_BYTES, DueEntry, Loads, Migration, Step
 from . import stored
 from .answers import correlation
 from .machine import Machine, keys_of_command, keys_of_message
-from .stored import Message, Order
+from .stored import Envelope, Message
 
 
 class _AtHome(NamedTuple):
     command: Command
-    order: Order
+    envelope: Envelope
 
 
 class _Elsewhere(NamedTuple):
     shard: int
-    order: Order
+    envelope: Envelope
 
 
 class AccumulatorRules:
@@ -35,8 +35,7 @@ class AccumulatorRules:
         routed = [self._route(step, record) for record in records]
         needs = [_keys(item) for item in routed]
         wanted = list({key: None for keys in needs for key in keys})
-        if wanted:
-            yield wanted
+        yield from step.prefetch(wanted)
         complete = len(step.loaded) == len(wanted)
         for record, item, keys in zip(records, routed, needs, strict=True):
             if step.taken and (step.size > FULL_STEP_BYTES or not (complete or step.has(keys))):
@@ -44,9 +43,9 @@ class AccumulatorRules:
             if not complete:
                 yield from step.need(keys)
             if isinstance(item, _AtHome):
-                yield from machine.obey(*item, record.source if item.command.op == "end" else "")
+                yield from machine.execute(*item, record.source if item.command.op == "end" else "")
             elif isinstance(item, _Elsewhere):
-                step.forward(item.shard, stored.encode(item.order))
+                step.forward(item.shard, stored.encode(item.envelope))
             elif isinstance(item, Output):
                 step.publish(item)
             else:
@@ -54,9 +53,9 @@ class AccumulatorRules:
             step.taken += 1
         machine.merges.write_back()
 
-    def expire(self, step: Step, due: Sequence[DueEntry]) -> Loads:
+    def fire(self, step: Step, due: Sequence[DueEntry]) -> Loads:
         machine = Machine(step, self._topics)
-        yield [key for _, key in due]
+        yield from step.prefetch([key for _, key in due])
 
         def started(entry: DueEntry) -> tuple[int, ...]:
             merge = machine.merges.find(stored.name_in(entry[1])) if _is_merge(entry[1]) else None
@@ -67,7 +66,7 @@ class AccumulatorRules:
             if step.size > FULL_STEP_BYTES:
                 break
             if not _is_merge(key):
-                end = stored.decode_end(step.get(key) or b"")
+                end = stored.decode_end(step.require(key))
                 if (yield from machine.end_flow(end)):
                     step.changes[key] = None
                 else:
@@ -77,11 +76,8 @@ class AccumulatorRules:
             step.taken += 1
         machine.merges.write_back()
 
-    def revisit(self, step: Step, keys: Sequence[bytes]) -> Loads:
-        raise AssertionError("no change of nodes concerns the accumulator")
-
-    def revisits(self) -> dict[bytes, int]:
-        return {}
+    def migrations(self) -> list[Migration]:
+        return []
 
     def sources(self, index: bytes) -> Iterable[str]:
         return [self._topics.commands]
@@ -91,19 +87,19 @@ class AccumulatorRules:
             message = stored.decode_message.decode(record.value or b"")
             return (
                 _AtHome(parse_command(message.text), message)
-                if isinstance(message, Order)
+                if isinstance(message, Envelope)
                 else message
             )
         headers = record.headers and correlation(record.headers)
-        order = Order(record.at, record.offset, record.value or b"", headers)
+        envelope = Envelope(record.at, record.offset, record.value or b"", headers)
         try:
-            command = parse_command(order.text)
+            command = parse_command(envelope.text)
         except Invalid as problem:
-            reply = refusal(order.text, problem)
+            reply = refusal(envelope.text, problem)
             key = reply.merge_id.encode() if reply.merge_id else None
             return Output(self._topics.replies, key, dumps(reply), headers)
         shard = home(command.home_key, step.shards)
-        return _AtHome(command, order) if shard == step.shard else _Elsewhere(shard, order)
+        return _AtHome(command, envelope) if shard == step.shard else _Elsewhere(shard, envelope)
 
 
 def _keys(item: _AtHome | _Elsewhere | Output | Message) -> list[bytes]:

@@ -6,7 +6,7 @@
 | `M` NUL mergeId         | an open `Merge`; due when it has been idle too long                 |
 | `f` digest              | the `Flow` of an execution, and after it a number: one of its merges|
 | `E` NUL ticket          | an `EndFlow` that waits until all before it has been seen           |
-| `t` ticket              | the `Tally` of an `end` that has not been answered                  |
+| `t` ticket              | the `PendingEnd` of an `end` that has not been answered                  |
 | `m` digest              | a mergeId that has been used, or a commandId's `Answer`             |
 
 Field order is the stored format, and each tag is its kind and version.
@@ -15,7 +15,7 @@ Field order is the stored format, and each tag is its kind and version.
 from msgspec import Struct, msgpack
 
 from ..records import Headers
-from ..state import DUE_BYTES, mark_key
+from ..state import DUE_BYTES, ttl_key
 from .folds import Fold
 
 VALUES_INDEX = b"V"
@@ -35,11 +35,11 @@ class Merge(_Stored, tag=1):
     offset: int
     touched_at: int
     execution_id: str | None = None
-    place_in_flow: int = 0
+    number_in_flow: int = 0
 
 
 class Flow(_Stored, tag=1):
-    """The open merges of one execution on one shard are among the places from `first` to `next`."""
+    """The open merges of one execution on one shard are among the numbers from `first` to `next`."""
 
     first: int = 0
     next: int = 0
@@ -54,7 +54,7 @@ class Answer(_Stored, tag=1):
     value_name: str | None = None
 
 
-class Order(_Stored, tag=1, gc=False):
+class Envelope(_Stored, tag=1, gc=False):
     """A command as it came, on its way to its home."""
 
     at: int
@@ -71,12 +71,12 @@ class Ticket(Struct, array_like=True):
 
 
 class Settle(_Stored, tag=2):
-    """A merge that has stopped, on its way to its value's home. No order if it stopped by itself."""
+    """A merge that has stopped, on its way to its value's home. No envelope if it stopped by itself."""
 
     at: int
     merge_id: str
     merge: Merge
-    order: Order | None = None
+    envelope: Envelope | None = None
     command_id: str | None = None
     ticket: Ticket | None = None
 
@@ -84,7 +84,7 @@ class Settle(_Stored, tag=2):
 class Recall(_Stored, tag=3):
     """A repeated `stop`, on its way to where its reply is kept."""
 
-    order: Order
+    envelope: Envelope
     merge_id: str
     command_id: str
 
@@ -94,8 +94,8 @@ class EndFlow(_Stored, tag=4):
     execution_id: str
     ticket: Ticket
     stopped: int = 0
-    # How far along the flow's places it has got.
-    place: int = 0
+    # How far along the flow's numbers it has got.
+    number: int = 0
 
 
 class Progress(_Stored, tag=5):
@@ -106,7 +106,7 @@ class Progress(_Stored, tag=5):
     unsettled: int
 
 
-class Tally(_Stored, tag=1):
+class PendingEnd(_Stored, tag=1):
     reply: bytes
     headers: Headers
     execution_id: str
@@ -114,13 +114,13 @@ class Tally(_Stored, tag=1):
     unsettled: int = 0
 
 
-Message = Order | Settle | Recall | EndFlow | Progress
+Message = Envelope | Settle | Recall | EndFlow | Progress
 
 encode = msgpack.Encoder().encode
 decode_message: msgpack.Decoder[Message] = msgpack.Decoder(Message)
 decode_flow = msgpack.Decoder(Flow).decode
 decode_answer = msgpack.Decoder(Answer).decode
-decode_tally = msgpack.Decoder(Tally).decode
+decode_pending_end = msgpack.Decoder(PendingEnd).decode
 _decode_merge = msgpack.Decoder(Merge).decode
 _decode_end = msgpack.Decoder(EndFlow).decode
 
@@ -149,17 +149,17 @@ def name_in(key: bytes) -> str:
     return key[2:].decode()
 
 
-def tally_key(ticket_id: str) -> bytes:
+def pending_end_key(ticket_id: str) -> bytes:
     return b"t" + ticket_id.encode()
 
 
-def flow_key(execution_id: str, place: int | str = "") -> bytes:
-    return b"f" + mark_key(execution_id.encode())[1:] + str(place).encode()
+def flow_key(execution_id: str, number: int | str = "") -> bytes:
+    return b"f" + ttl_key(execution_id.encode())[1:] + str(number).encode()
 
 
 def used_key(merge_id: str) -> bytes:
-    return mark_key(merge_key(merge_id))
+    return ttl_key(merge_key(merge_id))
 
 
 def answer_key(scope: str, name: str, command_id: str) -> bytes:
-    return mark_key(encode((scope, name, command_id)))
+    return ttl_key(encode((scope, name, command_id)))

@@ -18,39 +18,45 @@ def new_fold(command: Command) -> Fold:
     return Fold(OPERATIONS[command.operation_type or ""], minimum)
 
 
+def value_of(command: Command) -> bytes:
+    assert command.value is not UNSET, "only a command whose op requires a value is asked for it"
+    return bytes(command.value)
+
+
 class Values:
     def __init__(self, step: Step, topics: Topics) -> None:
         self._step = step
         self._topic = topics.values
 
-    def obey(self, command: Command, reply: Reply) -> None:
-        """`get`, `set`, `delete` or `apply`. Raises `Refused`, and then has changed nothing."""
-        name = command.name
-        stored = self._read(name)
-        if command.op == "get":
-            reply.found, reply.value = stored is not None, Raw(stored) if stored else NULL
-        elif command.op == "delete":
-            reply.found = stored is not None
-            if stored is not None:
-                self._write(name, None)
-        elif command.value is not UNSET:
-            self._write(name, bytes(command.value))
-            reply.value = command.value
-        else:
-            fold = new_fold(command)
-            for value in command.values or ():
-                fold.add(bytes(value))
-            self._apply(name, fold, reply)
+    def get(self, command: Command, reply: Reply) -> None:
+        stored = self._read(command.name)
+        reply.found, reply.value = stored is not None, Raw(stored) if stored else NULL
+
+    def set(self, command: Command, reply: Reply) -> None:
+        self._write(command.name, value_of(command))
+        reply.value = command.value
+
+    def delete(self, command: Command, reply: Reply) -> None:
+        reply.found = self._read(command.name) is not None
+        if reply.found:
+            self._write(command.name, None)
+
+    def apply(self, command: Command, reply: Reply) -> None:
+        """Raises `Refused`, and then has changed nothing."""
+        fold = new_fold(command)
+        for value in command.values or ():
+            fold.add(bytes(value))
+        self._apply(command.name, fold, reply)
 
     def settle(self, settle: Settle) -> Reply:
-        merge, order = settle.merge, settle.order
+        merge, envelope = settle.merge, settle.envelope
         stop = Command("stop", settle.command_id, settle.merge_id)
         reply = reply_to(stop)
-        reply.auto, reply.database_id, reply.key = order is None, merge.database_id, merge.key
+        reply.auto, reply.database_id, reply.key = envelope is None, merge.database_id, merge.key
         try:
             self._apply(f"{merge.database_id}/{merge.key}", merge.fold, reply)
         except Refused as refused:
-            fail(reply, refused.code, refused.message, order.text if order else dumps(stop))
+            fail(reply, refused.code, refused.message, envelope.text if envelope else dumps(stop))
         return reply
 
     def _apply(self, name: str, fold: Fold, reply: Reply) -> None:

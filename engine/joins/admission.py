@@ -10,7 +10,7 @@ from ..records import trace_headers
 from .arrivals import Arrival
 from .join import CONTEXT, Join, Report
 from .results import BRANCH_BYTES
-from .verdict import tally
+from .verdict import count_report
 
 
 class Refusal(NamedTuple):
@@ -55,7 +55,7 @@ def identity(plan: Plan, join: Join, report: Report) -> int | str | None:
 
 
 def check_room(plan: Plan, join: Join, arrived: Arrival) -> Refusal | None:
-    """Whether an open node's join has a place for a branch that has not yet reported."""
+    """Whether an open node's join has room for a branch that has not yet reported."""
     announced = arrived.count
     positional = arrived.index is not None
     count = plan.count(join.announced if announced is None else announced, positional)
@@ -93,7 +93,7 @@ def add_branch(plan: Plan, join: Join, arrived: Arrival, branch: int | str) -> N
     size += len(payload)
     join.size += size
     join.unpaged_size += size
-    tally(plan, join, report)
+    count_report(plan, join, report)
     if record.at > join.restarted_at:
         join.restarted_at = record.at
         if plan.restarts_timeout:
@@ -112,7 +112,7 @@ def add_context(join: Join, arrived: Arrival) -> bool:
     return True
 
 
-def move(join: Join, plan: Plan) -> None:
+def migrate(join: Join, plan: Plan) -> None:
     """Put a join, with all its reports at hand, on another version of its node."""
     join.version = plan.version
     join.deadline = plan.deadline(join.restarted_at if plan.restarts_timeout else join.opened_at)
@@ -123,4 +123,4 @@ def move(join: Join, plan: Plan) -> None:
     join.heard = join.hits = join.skips = join.skip_hits = join.failures = 0
     for report in join.reports:
         if report.index != CONTEXT:
-            tally(plan, join, report)
+            count_report(plan, join, report)

@@ -11,9 +11,9 @@ from ...schemas.events import Event, EventType, Reason, Status, salvage_ids
 from ...schemas.jsontext import ANY_VALUE, RAW_VALUE
 from ...schemas.limits import MAX_EVENT_BYTES
 from ...schemas.parsing import parse, parse_event
-from ..nodes.bindings import Binding, Via
+from ..nodes.bindings import Binding, ReadAs
 from ..nodes.catalog import Catalog, Subscription
-from ..records import Output, Record, passed_on
+from ..records import Output, Record, rejection
 from .slots import Slot
 
 # Whether a record on a user's topic is new to a subscription.
@@ -39,7 +39,7 @@ class Arrival:
         status: Status,
         count: int | None,
         payload: bytes,
-        via: Via | None,
+        read_as: ReadAs | None,
     ) -> None:
         self.record = record
         self.node_id = node_id
@@ -50,10 +50,10 @@ class Arrival:
         self.status = status
         self.count = count
         self.payload = payload
-        self.via = via
+        self.read_as = read_as
 
 
-def arrival(record: Record, event: Event, via: Via | None = None) -> Arrival:
+def arrival(record: Record, event: Event, read_as: ReadAs | None = None) -> Arrival:
     payload = event.payload
     return Arrival(
         record,
@@ -65,7 +65,7 @@ def arrival(record: Record, event: Event, via: Via | None = None) -> Arrival:
         cast(Status, event.status),
         event.expected_branch_count,
         b"" if payload is UNSET else bytes(payload),
-        via,
+        read_as,
     )
 
 
@@ -75,7 +75,7 @@ _Record = tuple[
 ]
 _Packed = tuple[
     Literal[1], _Record, str, str, str | None, str | None, int | None, Status, int | None,
-    int, int, Via | None,
+    int, int, ReadAs | None,
 ]  # fmt: skip
 _pack: Final = msgpack.Encoder().encode
 _unpack: Final = msgpack.Decoder(_Packed).decode
@@ -83,8 +83,8 @@ _unpack: Final = msgpack.Decoder(_Packed).decode
 
 def pack(arrived: Arrival) -> bytes:
     a, r = arrived, arrived.record
-    # Its place in the record's value stands for the payload, so that it is not carried twice.
-    start = _place_of(a.payload, r.value or b"")
+    # Its span in the record's value stands for the payload, so that it is not carried twice.
+    start = (r.value or b"").index(a.payload)
     end = start + len(a.payload)
     record = r.topic, r.origin, r.offset, r.at, r.key, r.value, r.headers, r.exact_time
     return _pack(
@@ -100,24 +100,20 @@ def pack(arrived: Arrival) -> bytes:
             a.count,
             start,
             end,
-            a.via,
+            a.read_as,
         )
     )
 
 
-def _place_of(payload: bytes, value: bytes) -> int:
-    """Most producers write it last, which is quicker to check than to search for."""
-    start = len(value) - len(payload) - len(b"}")
-    return start if value[start:-1] == payload else value.index(payload)
-
-
 def unpack(message: bytes) -> Arrival:
-    _, row, node_id, execution, kind, name, index, status, count, start, end, via = _unpack(message)
+    _, row, node_id, execution, kind, name, index, status, count, start, end, read_as = _unpack(
+        message
+    )
     topic, origin, offset, at, key, value, headers, exact_time = row
     record = Record(topic, origin, offset, at, key, value, headers, exact_time)
     payload = (value or b"")[start:end]
     return Arrival(
-        record, node_id, execution.encode(), kind, name, index, status, count, payload, via
+        record, node_id, execution.encode(), kind, name, index, status, count, payload, read_as
     )
 
 
@@ -140,7 +136,7 @@ def read_bound(catalog: Catalog, record: Record, unseen: Unseen) -> list[Arrival
     for subscription in catalog.subscriptions.get(record.topic, {}).values():
         if not unseen(subscription, record):
             continue
-        node_id, feed = subscription.node_id, subscription.feed
+        node_id, key = subscription.node_id, subscription.input
         for binding in subscription.bindings:
             execution = None
             try:
@@ -149,13 +145,13 @@ def read_bound(catalog: Catalog, record: Record, unseen: Unseen) -> list[Arrival
                 if unreadable:
                     raise unreadable
                 execution = binding.execution(document)
-                event = _event(node_id, execution, feed.type, binding, document, record.value)
-                made.append(arrival(record, event, Via(feed, binding.definition)))
+                event = _event(node_id, execution, key.type, binding, document, record.value)
+                made.append(arrival(record, event, ReadAs(key, binding.definition)))
             except Invalid as problem:
                 # Only joins that still wait listen to an old definition; its misfits are no news.
                 current = catalog.current.get(node_id)
-                if current and current.feeds.get(feed) == binding.definition:
-                    made.append(_refusal(catalog, record, problem, node_id, execution, feed.branch))
+                if current and current.definitions.get(key) == binding.definition:
+                    made.append(_refusal(catalog, record, problem, node_id, execution, key.branch))
     return made
 
 
@@ -168,7 +164,7 @@ def _event(
     value: bytes,
 ) -> Event:
     status, payload = binding.status(document), parse(value, RAW_VALUE)
-    return Event(node_id, execution, type, binding.feed.branch, None, status, payload)
+    return Event(node_id, execution, type, binding.input.branch, None, status, payload)
 
 
 def _document(record: Record) -> tuple[dict[str, Any], Invalid | None]:
@@ -201,4 +197,4 @@ def _refusal(
 ) -> Output:
     reason: Reason = "too_large" if isinstance(problem, TooLarge) else "invalid_event"
     known = {"mergeNodeId": node_id, "executionId": execution, "nodeId": branch}
-    return passed_on(catalog.topics, record, reason, str(problem), **known)
+    return rejection(catalog.topics, record, reason, str(problem), **known)

@@ -15,17 +15,17 @@ from ...schemas.events import Event, Status
 from ...schemas.jsontext import dumps
 from ...schemas.limits import MAX_RESULT_BYTES
 from ...schemas.results import Outcome
-from ..nodes.bindings import Feed, Via
+from ..nodes.bindings import InputKey, ReadAs
 from ..nodes.catalog import Catalog
 from ..nodes.plan import Plan
-from ..records import Output, Record, header, passed_on, trace_headers
-from ..state import due_at, remembered
-from ..step import JoinSpan, Loads, Step, Tally
+from ..records import Output, Record, header, rejection, trace_headers
+from ..state import due_at, unexpired
+from ..step import JoinSpan, Loads, Stats, Step
 from . import admission
 from .admission import Refusal
 from .arrivals import Arrival, arrival, pack
+from .cache import PAGE_BYTES, JoinCache
 from .join import Join, Queue
-from .ledger import PAGE_BYTES, Ledger
 from .results import OUTGROWN, Ending, as_event, build_result
 from .slots import Slot
 from .stored import (
@@ -40,7 +40,7 @@ from .verdict import verdict
 MOST_INPUTS_COUNTED: Final = 100
 
 _CHAINED_STATUS: Final[dict[Outcome, Status]] = {"merged": "success", "skipped": "skipped"}
-_ORDERED: Final[dict[str | None, Outcome]] = {"cancel": "cancelled", "release": "merged"}
+_REQUESTED: Final[dict[str | None, Outcome]] = {"cancel": "cancelled", "release": "merged"}
 
 
 @final
@@ -48,21 +48,21 @@ class Machine:
     def __init__(self, step: Step, catalog: Catalog) -> None:
         self._step = step
         self._catalog = catalog
-        self.ledger = Ledger(step, catalog)
+        self.cache = JoinCache(step, catalog)
         # Everything up to this time has been seen, so an event of this time waits for nothing.
         self.settled_ms = -1
 
     def arrive(self, arrived: Arrival) -> Loads:
-        slot = self.ledger.read(arrived.slot)
-        if slot.join is not None and slot.node.has_moves:
-            yield from self.move(slot)
+        slot = self.cache.read(arrived.slot)
+        if slot.join is not None and slot.node.has_migrations:
+            yield from self.migrate(slot)
         if self._must_wait(arrived, slot):
             self._hold(arrived, slot)
             return
 
         if (join := slot.join) is not None:
             plan = self._plan_of(slot, join)
-            if arrived.via is not None and not self._listens(plan, arrived.via):
+            if arrived.read_as is not None and not self._listens(plan, arrived.read_as):
                 return
         elif (opening := self._plan_to_open(arrived)) is not None:
             plan, at = opening, arrived.record.at
@@ -78,17 +78,17 @@ class Machine:
             self._refuse(arrived, refusal)
             return
         slot.join, slot.has_changed = join, True
-        outcome = _ORDERED.get(arrived.type) or verdict(plan, join)
+        outcome = _REQUESTED.get(arrived.type) or verdict(plan, join)
         if outcome is not None or join.size > MAX_RESULT_BYTES:
             ending = Ending(outcome or "failed", join.latest_at, released=arrived.type == "release")
             yield from self._end(slot, plan, join, ending, arrived.record)
             return
         if join.unpaged_size > PAGE_BYTES:
-            self.ledger.turn_page(slot, plan, join)
+            self.cache.turn_page(slot, plan, join)
         self._note_deadline(join)
 
-    def release_held(self, arrived: Arrival) -> Loads:
-        slot = self.ledger.read(arrived.slot)
+    def resume_held(self, arrived: Arrival) -> Loads:
+        slot = self.cache.read(arrived.slot)
         assert slot.queue is not None, "a held event has no queue"
         slot.queue.since = arrived.record.at
         slot.queue.length -= 1
@@ -98,7 +98,7 @@ class Machine:
         yield from self.arrive(arrived)
 
     def time_out(self, slot: Slot) -> Loads:
-        yield from self.move(slot)
+        yield from self.migrate(slot)
         join = slot.join
         if join is None or join.deadline is None or join.deadline > self.settled_ms:
             return
@@ -106,17 +106,17 @@ class Machine:
             slot, self._plan_of(slot, join), join, Ending("timed_out", join.deadline)
         )
 
-    def move(self, slot: Slot) -> Loads:
+    def migrate(self, slot: Slot) -> Loads:
         """Follow a change that was made with applyToPending."""
-        join = self.ledger.read(slot).join
+        join = self.cache.read(slot).join
         if join is None:
             return
-        plan = self._catalog.moved(self._plan_of(slot, join))
+        plan = self._catalog.migrated(self._plan_of(slot, join))
         if plan.version == join.version:
             return
         unpaged = join.reports
-        yield from self.ledger.read_pages(slot, join)
-        admission.move(join, plan)
+        yield from self.cache.read_pages(slot, join)
+        admission.migrate(join, plan)
         join.reports = unpaged
         slot.has_changed = True
         if outcome := verdict(plan, join):
@@ -154,7 +154,7 @@ class Machine:
             return True
         # A timeout upstream would reach this join first.
         for name in slot.node.above:
-            above = self.ledger.relative(slot, name)
+            above = self.cache.relative(slot, name)
             if above.join is not None and _is_overdue(above.join, record.at):
                 return True
             if above.queue is not None and above.queue.since <= record.at:
@@ -173,25 +173,27 @@ class Machine:
         step.schedule(key, due_at(record.at), packed)
         step.size += len(packed)
 
-    def _listens(self, plan: Plan, via: Via) -> bool:
+    def _listens(self, plan: Plan, read_as: ReadAs) -> bool:
         """Whether a join on this version takes an event that a topic or a chain made."""
-        if via.feed not in plan.feeds:
+        if read_as.input not in plan.definitions:
             plan = self._catalog.current.get(plan.id, plan)
-        return plan.feeds.get(via.feed) == via.definition
+        return plan.definitions.get(read_as.input) == read_as.definition
 
     def _plan_to_open(self, arrived: Arrival) -> Plan | None:
         """The version that this event opens a join on. If none, the event has been dealt with."""
-        node_id, via = arrived.node_id, arrived.via
+        node_id, read_as = arrived.node_id, arrived.read_as
         plan = arrived.slot.node.current
         if plan is None:
-            if via is None:
+            if read_as is None:
                 self._refuse(arrived, Refusal("unknown_node", f"there is no node {node_id!r}"))
-        elif body := remembered(self._step.get(arrived.slot.marker_key), arrived.record.at):
+        elif body := unexpired(self._step.get(arrived.slot.marker_key), arrived.record.at):
             ended = decode_marker(body)
-            if via is None or self._listens(self._catalog.plan(node_id, ended.version), via):
+            if read_as is None or self._listens(
+                self._catalog.plan(node_id, ended.version), read_as
+            ):
                 problem = f"the join had already ended: {ended.outcome}"
                 self._refuse(arrived, Refusal("late", problem), ended.outcome)
-        elif via is not None and not self._listens(plan, via):
+        elif read_as is not None and not self._listens(plan, read_as):
             pass
         elif not plan.is_active:
             self._refuse(arrived, Refusal("inactive_node", "the node is switched off"))
@@ -210,7 +212,7 @@ class Machine:
             branch = admission.identify(plan, join, arrived)
             if isinstance(branch, Refusal):
                 return branch
-            if join.reported and (first := self.ledger.earlier_status(arrived.slot, join, branch)):
+            if join.reported and (first := self.cache.earlier_status(arrived.slot, join, branch)):
                 return admission.repeat(first, arrived)
             if not plan.inputs and (refusal := admission.check_room(plan, join, arrived)):
                 return refusal
@@ -227,7 +229,7 @@ class Machine:
 
     def _refuse(self, arrived: Arrival, refusal: Refusal, outcome: Outcome | None = None) -> None:
         self._step.reject(
-            passed_on(
+            rejection(
                 self._catalog.topics,
                 arrived.record,
                 *refusal,
@@ -243,12 +245,12 @@ class Machine:
     ) -> Loads:
         step, key = self._step, slot.execution
         if join.pages:
-            yield from self.ledger.read_pages(slot, join)
-            self.ledger.drop_pages(slot, plan, join)
+            yield from self.cache.read_pages(slot, join)
+            self.cache.drop_pages(slot, plan, join)
         text = build_result(step, plan, slot.execution, join, ending)
         outcome, at = ending.outcome, ending.at
         step.publish(Output(plan.result_topics[outcome], key, text, join.trace or ()))
-        _count(step.tally, slot, plan, join, ending)
+        _count(step.stats, slot, plan, join, ending)
         slot.join, slot.has_changed = None, True
         marker = encode_marker(at + plan.remember_ms, outcome, plan.version, step.now_ms)
         step.changes[slot.marker_key] = marker
@@ -261,8 +263,8 @@ class Machine:
             if cause is not None:
                 record.origin, record.offset = cause.origin, cause.offset
                 record.exact_time = cause.exact_time
-            arrived = arrival(record, event, Via(Feed("branch", plan.id, None), b""))
-            arrived.slot = self.ledger.relative(slot, name)
+            arrived = arrival(record, event, ReadAs(InputKey("branch", plan.id, None), b""))
+            arrived.slot = self.cache.relative(slot, name)
             yield from self.arrive(arrived)
 
     def _return_reports(self, plan: Plan, execution: str, join: Join) -> None:
@@ -271,22 +273,22 @@ class Machine:
             record = Record("", report.origin, report.offset, report.at, execution.encode(), value)
             known = {"mergeNodeId": plan.id, "executionId": execution, "nodeId": report.name}
             self._step.reject(
-                passed_on(self._catalog.topics, record, "too_large", OUTGROWN, **known)
+                rejection(self._catalog.topics, record, "too_large", OUTGROWN, **known)
             )
 
 
-def _count(tally: Tally, slot: Slot, plan: Plan, join: Join, ending: Ending) -> None:
-    tally.waited_ms[plan.id, ending.outcome].append(ending.at - join.opened_at)
+def _count(stats: Stats, slot: Slot, plan: Plan, join: Join, ending: Ending) -> None:
+    stats.waited_ms[plan.id, ending.outcome].append(ending.at - join.opened_at)
     if ending.outcome == "timed_out" and 0 < len(plan.inputs) <= MOST_INPUTS_COUNTED:
         for missing in ending.missing or []:
-            tally.counts["missing", plan.id, missing.webhook_id or ""] += 1
+            stats.counts["missing", plan.id, missing.webhook_id or ""] += 1
     if join.trace is not None:
         names, parent = (
             (plan.id, slot.execution.decode(), ending.outcome),
             header(join.trace, "traceparent"),
         )
         branches = [(r.name or str(r.index), r.traceparent) for r in join.reports if r.traceparent]
-        tally.spans.append(JoinSpan(*names, join.opened_at, ending.at, parent, branches))
+        stats.spans.append(JoinSpan(*names, join.opened_at, ending.at, parent, branches))
 
 
 def _is_overdue(join: Join, at_ms: int) -> bool:

@@ -84,8 +84,8 @@ def _json(
     out.write(b'","completedAt":')
     _write_time(out, ending.at)
     out.write(b',"branches":[')
-    for place, report in enumerate(reports):
-        out.write(b',{"branchIndex":' if place else b'{"branchIndex":')
+    for number, report in enumerate(reports):
+        out.write(b',{"branchIndex":' if number else b'{"branchIndex":')
         write_decimal(out, report.index)
         out.write(b',"webhookId":')
         _write_string(out, None if report.name is None else report.name.encode())
@@ -176,7 +176,7 @@ def waiting_summary(plan: Plan, execution: str, join: Join) -> WaitingSummary:
 def _sorted(join: Join) -> tuple[bytes | None, list[Report]]:
     """The context, and the branches' reports by index."""
     reports = join.reports
-    if any(reports[place - 1].index > reports[place].index for place in range(1, len(reports))):
+    if any(reports[number - 1].index > reports[number].index for number in range(1, len(reports))):
         reports = sorted(reports, key=_INDEX)
     return (reports[0].payload, reports[1:]) if join.has_context else (None, reports)
 

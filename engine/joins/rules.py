@@ -7,7 +7,7 @@ from ...schemas.errors import Invalid
 from ..nodes.catalog import Catalog
 from ..records import Output, Record, home
 from ..state import DUE_BYTES, time_of
-from ..step import FULL_STEP_BYTES, DueEntry, Loads, Step
+from ..step import FULL_STEP_BYTES, DueEntry, Loads, Migration, Step
 from .arrivals import (
     Arrival,
     Unseen,
@@ -18,7 +18,7 @@ from .arrivals import (
     read_event,
     unpack,
 )
-from .ledger import Ledger
+from .cache import JoinCache
 from .machine import Machine
 from .slots import Slot
 from .stored import is_slot_key, parts_of, waiting_index
@@ -39,8 +39,8 @@ class JoinRules:
 
     def take(self, step: Step, records: list[Record]) -> Loads:
         machine = Machine(step, self._catalog)
-        ledger = machine.ledger
-        routed, ends = self._route(step, ledger, records)
+        cache = machine.cache
+        routed, ends = self._route(step, cache, records)
         complete = yield from self._preload(step, machine, routed)
         start = 0
         for end in ends:
@@ -51,12 +51,12 @@ class JoinRules:
                 break
             if not complete:
                 arrivals = [item for item in routed[start:end] if isinstance(item, Arrival)]
-                keys = [key for arrived in arrivals for key in ledger.family_keys(arrived.slot)]
+                keys = [key for arrived in arrivals for key in cache.family_keys(arrived.slot)]
                 if step.taken and not step.has(keys):
                     break
                 yield from step.need(keys)
-            for place in range(start, end):
-                item = routed[place]
+            for number in range(start, end):
+                item = routed[number]
                 if isinstance(item, Arrival):
                     yield from machine.arrive(item)
                 elif isinstance(item, Output):
@@ -65,24 +65,24 @@ class JoinRules:
                     step.forward(item[0], item[1])
             step.taken += 1
             start = end
-        ledger.write_back()
+        cache.write_back()
 
-    def expire(self, step: Step, due: Sequence[DueEntry]) -> Loads:
+    def fire(self, step: Step, due: Sequence[DueEntry]) -> Loads:
         machine = Machine(step, self._catalog)
-        ledger = machine.ledger
+        cache = machine.cache
         # Held events of one millisecond go in order of offset, whichever nodes they are for.
         due = sorted(due, key=lambda entry: (entry[0], entry[1].partition(b"\0")[2]))
-        yield [key for _, key in due]
+        yield from step.prefetch([key for _, key in due])
         loaded: list[tuple[int, bytes, Arrival | Slot]] = []
         for moment, key in due:
             if key not in step.loaded:
                 break
             if is_slot_key(key):
-                loaded.append((moment, key, ledger.place(*parts_of(key))))
+                loaded.append((moment, key, cache.slot(*parts_of(key))))
             else:
-                held = unpack((step.loaded[key] or b"")[DUE_BYTES:])
-                loaded.append((moment, key, _at_home(ledger, held)))
-        yield from step.need(ledger.keys)
+                held = unpack(step.require(key)[DUE_BYTES:])
+                loaded.append((moment, key, _at_home(cache, held)))
+        yield from step.need(cache.keys)
         for moment, key, entry in loaded:
             if step.taken and (step.size > FULL_STEP_BYTES or moment >= step.earliest):
                 break
@@ -91,31 +91,32 @@ class JoinRules:
                 yield from machine.time_out(entry)
             else:
                 step.changes[key] = None
-                yield from machine.release_held(entry)
+                yield from machine.resume_held(entry)
             step.taken += 1
-        ledger.write_back()
+        cache.write_back()
 
-    def revisit(self, step: Step, keys: Sequence[bytes]) -> Loads:
+    def migrate(self, step: Step, keys: Sequence[bytes]) -> Loads:
         machine = Machine(step, self._catalog)
-        slots = [machine.ledger.place(*parts_of(key)) for key in keys]
-        yield from step.need(machine.ledger.keys)
+        slots = [machine.cache.slot(*parts_of(key)) for key in keys]
+        yield from step.need(machine.cache.keys)
         for slot in slots:
             if step.size > FULL_STEP_BYTES:
                 break
-            yield from machine.move(slot)
+            yield from machine.migrate(slot)
             step.taken += 1
-        machine.ledger.write_back()
+        machine.cache.write_back()
 
-    def revisits(self) -> dict[bytes, int]:
-        return {
-            waiting_index(name): plans[-1].version for name, plans in self._catalog.moves.items()
-        }
+    def migrations(self) -> list[Migration]:
+        return [
+            Migration(waiting_index(name), plans[-1].version, self.migrate)
+            for name, plans in self._catalog.migrations.items()
+        ]
 
     def sources(self, index: bytes) -> Iterable[str]:
         return self._catalog.sources(index[1:].decode())
 
     def _route(
-        self, step: Step, ledger: Ledger, records: list[Record]
+        self, step: Step, cache: JoinCache, records: list[Record]
     ) -> tuple[list[Routed], list[int]]:
         """All that the records turn into, and where each record's share of that ends."""
         routed: list[Routed] = []
@@ -124,14 +125,14 @@ class JoinRules:
         for record in records:
             if record.topic == self._events:
                 try:
-                    routed.append(_placed(step, ledger, arrival(record, read_event(record))))
+                    routed.append(_routed(step, cache, arrival(record, read_event(record))))
                 except Invalid as problem:
                     routed.append(invalid_event(self._catalog, record, problem))
             elif record.topic == self._inbox:
-                routed.append(_at_home(ledger, unpack(record.value or b"")))
+                routed.append(_at_home(cache, unpack(record.value or b"")))
             else:
                 made = read_bound(self._catalog, record, self._unseen)
-                routed += [m if isinstance(m, Output) else _placed(step, ledger, m) for m in made]
+                routed += [m if isinstance(m, Output) else _routed(step, cache, m) for m in made]
                 # Many nodes may read one record, and each gets a copy.
                 copied_bytes += len(made) * len(record.value or b"")
             ends.append(len(routed))
@@ -143,41 +144,23 @@ class JoinRules:
         self, step: Step, machine: Machine, routed: list[Routed]
     ) -> Generator[list[bytes], None, bool]:
         """Ask for all that the events need, in a round trip or two. True if the store gave it all."""
-        ledger = machine.ledger
-        if ledger.keys:
-            yield ledger.keys
-        if len(step.loaded) < len(ledger.keys):
+        cache = machine.cache
+        yield from step.prefetch(cache.keys)
+        if len(step.loaded) < len(cache.keys):
             return False
-        _bring_into_cache(routed)
         branch_keys: list[bytes] = []
         for item in routed:
-            if isinstance(item, Arrival) and ledger.read(item.slot).was_paged:
+            if isinstance(item, Arrival) and cache.read(item.slot).was_paged:
                 branch_keys += machine.branch_keys(item)
         yield from step.need(branch_keys)
         return True
 
 
-def _placed(step: Step, ledger: Ledger, arrived: Arrival) -> Routed:
+def _routed(step: Step, cache: JoinCache, arrived: Arrival) -> Routed:
     shard = home(arrived.execution, step.shards)
-    return _at_home(ledger, arrived) if shard == step.shard else (shard, pack(arrived))
+    return _at_home(cache, arrived) if shard == step.shard else (shard, pack(arrived))
 
 
-def _at_home(ledger: Ledger, arrived: Arrival) -> Arrival:
-    arrived.slot = ledger.place(arrived.node_id, arrived.execution)
+def _at_home(cache: JoinCache, arrived: Arrival) -> Arrival:
+    arrived.slot = cache.slot(arrived.node_id, arrived.execution)
     return arrived
-
-
-def _bring_into_cache(routed: list[Routed]) -> int:
-    """Other shards have run since these were made, and pushed them out of the processor's cache.
-
-    In a loop this tight it fetches many at once, where the rules would wait for each in turn. That
-    saves 3% of a worker's time. The sum is only there to be worked out.
-    """
-    size = 0
-    for item in routed:
-        if isinstance(item, Arrival):
-            record = item.record
-            size += len(item.payload) + len(item.node_id) + len(item.name or "")
-            size += len(item.execution) + len(item.slot.key)
-            size += len(record.key or b"") + len(record.value or b"")
-    return size

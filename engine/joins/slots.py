@@ -6,7 +6,7 @@ from mypy_extensions import mypyc_attr
 
 from ..nodes.catalog import Catalog
 from ..nodes.plan import Plan
-from ..state import mark_key
+from ..state import ttl_key
 from .join import Join, Queue
 from .stored import slot_key
 
@@ -19,7 +19,7 @@ class NodeView:
         self.id = node_id
         self.key_start = slot_key(node_id, b"")
         self.current: Plan | None = catalog.current.get(node_id)
-        self.has_moves = node_id in catalog.moves
+        self.has_migrations = node_id in catalog.migrations
         self.depth = catalog.depths.get(node_id, 0)
         self.above = catalog.above.get(node_id, [])
         self.below = catalog.below.get(node_id, [])
@@ -35,7 +35,7 @@ class Slot:
         self.node = node
         self.execution = execution
         self.key = key
-        self.marker_key = mark_key(key)
+        self.marker_key = ttl_key(key)
         self.join: Join | None = None
         self.queue: Queue | None = None
         self.is_read = False

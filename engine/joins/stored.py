@@ -19,7 +19,7 @@ from librt.strings import BytesWriter, write_i64_be
 from ...schemas.errors import Misconfigured
 from ...schemas.events import Status
 from ...schemas.results import Outcome
-from ..state import DUE_BYTES, mark
+from ..state import DUE_BYTES, with_ttl
 from ..varints import Reader, write_bytes, write_headers, write_number, write_text
 from .join import Join, Queue, Report
 
@@ -166,9 +166,9 @@ def _read_reports(reader: Reader, since: int) -> list[Report]:
     ]
 
 
-def encode_marker(forget_after_ms: int, outcome: Outcome, version: int, now_ms: int) -> bytes:
+def encode_marker(expiry_ms: int, outcome: Outcome, version: int, now_ms: int) -> bytes:
     published_s = now_ms // 1000 & 0xFFFFFFFF
-    return mark(forget_after_ms, _MARKER.pack(_MARKER_CODES[outcome], version, published_s))
+    return with_ttl(expiry_ms, _MARKER.pack(_MARKER_CODES[outcome], version, published_s))
 
 
 def decode_marker(body: bytes) -> Marker:

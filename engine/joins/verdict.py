@@ -5,7 +5,7 @@ from ..nodes.plan import Plan
 from .join import Join, Report
 
 
-def tally(plan: Plan, join: Join, report: Report) -> None:
+def count_report(plan: Plan, join: Join, report: Report) -> None:
     hits = plan.hits.get(plan.inputs[report.index]) if plan.inputs else plan.open_hits
     if hits is None:
         return

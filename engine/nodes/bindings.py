@@ -12,25 +12,25 @@ from ...schemas.nodes import Input, Trigger
 from .expressions import Expression, ExpressionFailed, Outgrown
 
 
-class Feed(NamedTuple):
-    """One way in which a node gets events from elsewhere. A chain input has no topic."""
+class InputKey(NamedTuple):
+    """Names one way in which a node gets events, whatever the version. A chain input has no topic."""
 
     type: EventType
     branch: str | None
     topic: str | None
 
 
-class Via(NamedTuple):
-    """The feed that made an event, and the definition that it was read with."""
+class ReadAs(NamedTuple):
+    """The input that made an event, and the definition that it was read with."""
 
-    feed: Feed
+    input: InputKey
     definition: bytes
 
 
 class Binding:
     def __init__(self, given: Input | Trigger, type: EventType, field: str) -> None:
         self.field = field
-        self.feed = Feed(
+        self.input = InputKey(
             type, given.node_id if isinstance(given, Input) else None, given.topic or ""
         )
         self.from_earliest = given.start_from == "earliest"

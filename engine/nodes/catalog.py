@@ -13,7 +13,7 @@ from ...schemas.canvas import CanvasNode, default_position
 from ...schemas.errors import Conflict, NotFound, Stale
 from ...schemas.nodes import Node, Position
 from ...schemas.topics import Topics
-from .bindings import Binding, Feed
+from .bindings import Binding, InputKey
 from .graph import chain_depths, check_feedback, reachable
 from .plan import Plan
 
@@ -44,14 +44,14 @@ class Subscription(Struct, frozen=True):
     """One node's reading of a user's topic, in each way that its versions have read it."""
 
     node_id: str
-    feed: Feed
+    input: InputKey
     revision: int
     starts: list[int]
     bindings: list[Binding]
 
     @property
     def name(self) -> str:
-        return f"{self.node_id}/{self.feed.type}/{self.feed.branch or ''}"
+        return f"{self.node_id}/{self.input.type}/{self.input.branch or ''}"
 
 
 class Catalog:
@@ -61,9 +61,9 @@ class Catalog:
         self.current: dict[str, Plan] = {}
         self.depths: dict[str, int] = {}
         self.positions: dict[str, Position] = {}
-        self.subscriptions: dict[str, dict[tuple[str, Feed], Subscription]] = {}
+        self.subscriptions: dict[str, dict[tuple[str, InputKey], Subscription]] = {}
         # For each node, the versions that were written with applyToPending.
-        self.moves: dict[str, list[Plan]] = {}
+        self.migrations: dict[str, list[Plan]] = {}
         # Chains, for the nodes in one. Old versions count, since joins may still wait on them.
         # `below` is one link down, `above` all the way up, `families` all that an event can touch.
         self.below: dict[str, list[str]] = {}
@@ -94,9 +94,9 @@ class Catalog:
     def next_version(self, node_id: str) -> int:
         return self._latest.get(node_id, 0) + 1
 
-    def moved(self, plan: Plan) -> Plan:
-        """The version that a join which waits on this one has been moved to."""
-        for newer in self.moves.get(plan.id, ()):
+    def migrated(self, plan: Plan) -> Plan:
+        """The version that a join which waits on this one has been migrated to."""
+        for newer in self.migrations.get(plan.id, ()):
             if newer.version > plan.version and newer.extends(plan):
                 plan = newer
         return plan
@@ -111,7 +111,8 @@ class Catalog:
             topic
             for topic, readers in self.subscriptions.items()
             if any(
-                name in self.current and feed in self.current[name].feeds for name, feed in readers
+                name in self.current and key in self.current[name].definitions
+                for name, key in readers
             )
         ]
 
@@ -159,8 +160,8 @@ class Catalog:
         plans = [new.current[edit.id] for edit in write.edits if edit.node is not None]
         new._latest = self._latest | {edit.id: edit.version for edit in write.edits}
         new._plans = self._plans | {(plan.id, plan.version): plan for plan in plans}
-        new.moves = self.moves | {
-            edit.id: [*self.moves.get(edit.id, ()), new.current[edit.id]]
+        new.migrations = self.migrations | {
+            edit.id: [*self.migrations.get(edit.id, ()), new.current[edit.id]]
             for edit in write.edits
             if edit.moves_pending
         }
@@ -190,17 +191,17 @@ class Catalog:
         }
 
     def _subscribe(self, node_id: str, binding: Binding, before: Plan | None, write: Write) -> None:
-        feed, topic = binding.feed, binding.feed.topic or ""
+        key, topic = binding.input, binding.input.topic or ""
         self._topics[node_id] = self._topics.get(node_id, set()) | {topic}
         readers = self.subscriptions.setdefault(topic, {})
-        known = readers.get((node_id, feed))
+        known = readers.get((node_id, key))
         bindings = (
             [b for b in known.bindings if b.definition != binding.definition] if known else []
         )
         # One that comes back has been read all along, for the joins that wait, and must not skip ahead.
-        if known and (not binding.from_earliest or (before and feed in before.feeds)):
+        if known and (not binding.from_earliest or (before and key in before.definitions)):
             revision, starts = known.revision, known.starts
         else:
             offsets = write.earliest if binding.from_earliest else write.now
             revision, starts = self.revision, offsets.get(topic, [])
-        readers[node_id, feed] = Subscription(node_id, feed, revision, starts, [*bindings, binding])
+        readers[node_id, key] = Subscription(node_id, key, revision, starts, [*bindings, binding])

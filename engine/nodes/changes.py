@@ -16,7 +16,7 @@ from .plan import Plan, with_defaults
 
 
 def propose(
-    catalog: Catalog, nodes: Sequence[Node], now_ms: int, owner_id: str, *, move_pending: bool
+    catalog: Catalog, nodes: Sequence[Node], now_ms: int, owner_id: str, *, apply_to_pending: bool
 ) -> tuple[list[Edit], list[NodeChange]]:
     """Raises `Invalid` if any of the nodes is refused."""
     for name, times in Counter(node.id for node in nodes).items():
@@ -36,41 +36,41 @@ def propose(
             plan = Plan(node, catalog.topics)
             plan.check_deadline(now_ms)
             if old:
-                _check_change(old, plan, move_pending)
+                _check_change(old, plan, apply_to_pending)
         except Invalid as problem:
             raise about(node.id, problem) from None
         fields = _differences(old.node, node) if old else {}
-        if old and not fields and not (move_pending and _has_unmoved_joins(catalog, old)):
+        if old and not fields and not (apply_to_pending and _has_unmigrated_joins(catalog, old)):
             changes.append(NodeChange("unchanged", old.node))
             continue
         changes.append(NodeChange("update" if old else "create", node, fields))
-        edits.append(Edit(node.id, plan.version, node, move_pending and old is not None))
+        edits.append(Edit(node.id, plan.version, node, apply_to_pending and old is not None))
     catalog.check(edits)
     return edits, changes
 
 
 def define(
-    catalog: Catalog, nodes: Sequence[Node], now_ms: int, *, move_pending: bool = False
-) -> Catalog:
-    """The catalog with these nodes created or updated, where nobody else writes to it."""
-    edits, _ = propose(catalog, nodes, now_ms, "default", move_pending=move_pending)
-    return catalog.after(Write("", edits))
+    catalog: Catalog, nodes: Sequence[Node], now_ms: int, *, apply_to_pending: bool = False
+) -> Write:
+    """The write that creates or updates these nodes, where nobody else writes to the catalog."""
+    edits, _ = propose(catalog, nodes, now_ms, "default", apply_to_pending=apply_to_pending)
+    return Write("", edits)
 
 
 def editable_fields(node: Node) -> dict[str, Any]:
     return {name: value for name, value in loads(dumps(node)).items() if name not in SET_BY_FANIN}
 
 
-def _has_unmoved_joins(catalog: Catalog, plan: Plan) -> bool:
-    return plan.version > 1 and plan not in catalog.moves.get(plan.id, ())
+def _has_unmigrated_joins(catalog: Catalog, plan: Plan) -> bool:
+    return plan.version > 1 and plan not in catalog.migrations.get(plan.id, ())
 
 
-def _check_change(old: Plan, new: Plan, move_pending: bool) -> None:
+def _check_change(old: Plan, new: Plan, apply_to_pending: bool) -> None:
     count = old.node.expected_branch_count
     if count == len(old.inputs) < len(new.inputs) and count == new.node.expected_branch_count:
         problem = f"{count} was all the inputNodes and would become a quorum: change it too"
         raise Invalid(problem, "expectedBranchCount")
-    if move_pending and not new.extends(old):
+    if apply_to_pending and not new.extends(old):
         problem = "applyToPending can add inputs after the last, but not remove or reorder them"
         raise Invalid(
             problem if old.inputs else "waiting joins of an open node stay open", "inputNodes"

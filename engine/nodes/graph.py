@@ -41,7 +41,7 @@ def check_feedback(plans: Mapping[str, Plan]) -> None:
     for name, plan in plans.items():
         if not (plan.upstream or plan.bindings):
             continue
-        fed_by[name].update(plan.upstream, (f"topic {b.feed.topic}" for b in plan.bindings))
+        fed_by[name].update(plan.upstream, (f"topic {b.input.topic}" for b in plan.bindings))
         for topic in plan.result_topics.values():
             fed_by[f"topic {topic}"].add(name)
     try:
@@ -60,7 +60,7 @@ def check_feedback(plans: Mapping[str, Plan]) -> None:
 def _fields_between(plans: Mapping[str, Plan], before: str, after: str) -> list[str]:
     if after in plans:
         return [
-            f"{b.field}.topic" for b in plans[after].bindings if f"topic {b.feed.topic}" == before
+            f"{b.field}.topic" for b in plans[after].bindings if f"topic {b.input.topic}" == before
         ]
     named = plans[before].named_topics
     return [field for field, topic in named.items() if f"topic {topic}" == after]

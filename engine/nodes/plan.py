@@ -18,7 +18,7 @@ from ...schemas.nodes import DEFAULT_OPEN_COUNT, Input, Node
 from ...schemas.results import Outcome
 from ...schemas.times import to_ms
 from ...schemas.topics import Topics
-from .bindings import Binding, Feed
+from .bindings import Binding, InputKey
 from .calendar import Calendar
 from .mapping import FieldMapping
 
@@ -87,9 +87,9 @@ class Plan:
         self.has_bundles = node.combine is not None or self.mapping is not None
 
         self.bindings = _bindings(node, topics)
-        # For each feed, what tells this version's reading of it from another version's.
-        self.feeds = {binding.feed: binding.definition for binding in self.bindings}
-        self.feeds |= {Feed("branch", name, None): b"" for name in self.upstream}
+        # For each input, what tells this version's reading of it from another version's.
+        self.definitions = {binding.input: binding.definition for binding in self.bindings}
+        self.definitions |= {InputKey("branch", name, None): b"" for name in self.upstream}
         self.named_topics = _named_topics(node, topics)
         self.result_topics: dict[Outcome, str] = {
             outcome: self.named_topics[field] for outcome, field in _TOPIC_FIELDS.items()
@@ -129,7 +129,7 @@ class Plan:
             raise Invalid("in these businessHours it takes over 10 years", "timeoutSeconds")
 
     def extends(self, older: "Plan") -> bool:
-        """Whether each branch of a join on the older version has the same place in this one."""
+        """Whether each branch of a join on the older version has the same position in this one."""
         if not older.inputs:
             return not self.inputs
         return self.inputs[: len(older.inputs)] == older.inputs
@@ -216,8 +216,8 @@ def _bindings(node: Node, topics: Topics) -> list[Binding]:
     if node.cancel_on:
         bindings.append(Binding(node.cancel_on, "cancel", "cancelOn"))
     for binding in bindings:
-        if topics.is_reserved(binding.feed.topic or ""):
-            raise Invalid(f"{binding.feed.topic} is internal", f"{binding.field}.topic")
+        if topics.is_reserved(binding.input.topic or ""):
+            raise Invalid(f"{binding.input.topic} is internal", f"{binding.field}.topic")
     return bindings
 
 

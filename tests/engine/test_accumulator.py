@@ -21,7 +21,7 @@ class Accumulator:
         self.outputs = []
         self._runner = LocalRunner(AccumulatorRules(TOPICS), self.store)
 
-    def obey(self, *commands, at=0):
+    def execute(self, *commands, at=0):
         return self._replies(
             self._runner.take([record(c, at, n, TOPICS.commands) for n, c in enumerate(commands)])
         )
@@ -81,14 +81,14 @@ def test_folding_equals_applying_one_at_a_time(operation, data):
     )
     accumulator = Accumulator()
     if wanted is not None:
-        accumulator.obey(on_key("set", value=wanted), on_key("set", "whole", value=wanted))
-    accumulator.obey(start(operation=operation))
+        accumulator.execute(on_key("set", value=wanted), on_key("set", "whole", value=wanted))
+    accumulator.execute(start(operation=operation))
     with localcontext(prec=200):
         for value in listed:
-            accumulator.obey(add(value))
+            accumulator.execute(add(value))
             wanted = ONE_AT_A_TIME[operation](wanted, value)
     assert [
-        reply["value"] for reply in accumulator.obey(stop(), apply(listed, operation, "whole"))
+        reply["value"] for reply in accumulator.execute(stop(), apply(listed, operation, "whole"))
     ] == [wanted] * 2
 
 
@@ -114,7 +114,7 @@ def test_folding_equals_applying_one_at_a_time(operation, data):
     ids=str,
 )
 def test_an_invalid_command_gets_one_reply_with_its_cause(command, cause):
-    (reply,) = Accumulator().obey(command)
+    (reply,) = Accumulator().execute(command)
     assert reply["error"]["code"] == "invalid_command"
     assert cause in reply["error"]["message"]
     assert reply["command"] == (
@@ -127,15 +127,15 @@ def test_an_invalid_command_gets_one_reply_with_its_cause(command, cause):
 )
 def test_a_number_past_the_limit_is_refused_and_the_merge_goes_on(number):
     accumulator = Accumulator()
-    accumulator.obey(start(), add(1))
+    accumulator.execute(start(), add(1))
     steps = accumulator._runner.take([record(add(Raw(number)), topic=TOPICS.commands)])
     assert b'"code":"too_large"' in next(steps).outputs[0].value
-    assert accumulator.obey(stop())[0]["value"] == 1
+    assert accumulator.execute(stop())[0]["value"] == 1
 
 
 def test_numbers_at_the_limit_are_exact():
     largest = Raw("9" * 60 + "." + "9" * 60)
-    replies = Accumulator().obey(
+    replies = Accumulator().execute(
         apply([largest, Raw("0e999"), Raw("0." + "0" * 99)]), apply([Raw("1e-60")]), on_key("get")
     )
     assert codes(replies) == [None, "too_large", None]
@@ -145,23 +145,23 @@ def test_numbers_at_the_limit_are_exact():
 def test_what_a_merge_gathers_and_what_is_stored_are_limited():
     big = "x" * (MAX_VALUE_BYTES // 2)
     accumulator = Accumulator()
-    replies = accumulator.obey(
+    replies = accumulator.execute(
         start(operation="merge_patch"), *(add({"a": {name: big}}) for name in "bbbc"), stop()
     )
     assert codes(replies) == [None] * 4 + ["too_large", None]
     assert (
-        codes(accumulator.obey(apply([{"z": big}], "json"), on_key("set", value=big * 2)))
+        codes(accumulator.execute(apply([{"z": big}], "json"), on_key("set", value=big * 2)))
         == ["too_large"] * 2
     )
-    assert accumulator.obey(on_key("get"))[0]["value"] == {"a": {"b": big}}
+    assert accumulator.execute(on_key("get"))[0]["value"] == {"a": {"b": big}}
 
 
 def test_values_keep_their_digits_and_every_write_is_on_the_values_topic():
     accumulator = Accumulator()
-    accumulator.obey(
+    accumulator.execute(
         on_key("set", value=Raw('{"p": 1.10}')), apply([Raw('{"q":2E3}')], "json"), apply([])
     )
-    accumulator.obey(on_key("delete"), on_key("delete"))
+    accumulator.execute(on_key("delete"), on_key("delete"))
     table = [
         (output.key, output.value)
         for output in accumulator.outputs
@@ -171,7 +171,7 @@ def test_values_keep_their_digits_and_every_write_is_on_the_values_topic():
 
 
 def test_below_min_ends_the_merge():
-    replies = Accumulator().obey(
+    replies = Accumulator().execute(
         start(operation="decrement", min=0), add(1), stop(), stop(), on_key("get")
     )
     assert codes(replies) == [None, None, "below_min", "merge_not_found", None]
@@ -186,25 +186,25 @@ def test_a_repeat_gets_the_first_reply_for_seven_days():
         add("x", commandId="3"),
         stop(commandId="4"),
     ]
-    first = accumulator.obey(*commands)
-    accumulator.obey(apply([10]))
+    first = accumulator.execute(*commands)
+    accumulator.execute(apply([10]))
     reworded = [
         json.dumps(dict(reversed(command.items())), indent=1).encode() for command in commands
     ]
-    assert accumulator.obey(*reworded, at=7 * DAY_MS) == first
-    assert codes(accumulator.obey(add(3, commandId="2"), at=7 * DAY_MS)) == ["command_id_reused"]
-    assert accumulator.obey(*commands, at=7 * DAY_MS + 1)[-1]["value"] == 14
+    assert accumulator.execute(*reworded, at=7 * DAY_MS) == first
+    assert codes(accumulator.execute(add(3, commandId="2"), at=7 * DAY_MS)) == ["command_id_reused"]
+    assert accumulator.execute(*commands, at=7 * DAY_MS + 1)[-1]["value"] == 14
 
 
 def test_a_command_id_counts_within_its_merge_or_key():
     commands = [apply([1], key=key, commandId="c") for key in "ab"] + [start("db/a", commandId="c")]
-    assert codes(Accumulator().obey(*commands)) == [None] * 3
+    assert codes(Accumulator().execute(*commands)) == [None] * 3
 
 
 def test_a_merge_stops_by_itself_once_idle():
     accumulator = Accumulator()
-    accumulator.obey(start(idleSeconds=10), add(1))
-    accumulator.obey(add(2), at=10_000)
+    accumulator.execute(start(idleSeconds=10), add(1))
+    accumulator.execute(add(2), at=10_000)
     assert accumulator.advance(19_999) == []
     (reply,) = accumulator.advance(20_000)
     assert reply == {
@@ -220,9 +220,9 @@ def test_a_merge_stops_by_itself_once_idle():
 
 def test_the_end_of_a_large_flow_stops_its_merges_in_order_and_leaves_nothing():
     accumulator = Accumulator()
-    accumulator.obey(*(c for n in range(1200) for c in (start(n, executionId=7), add(1, n))))
-    accumulator.obey(*(stop(n) for n in range(1, 700)))
-    *stops, end = accumulator.obey({"op": "end", "executionId": "7"})
+    accumulator.execute(*(c for n in range(1200) for c in (start(n, executionId=7), add(1, n))))
+    accumulator.execute(*(stop(n) for n in range(1, 700)))
+    *stops, end = accumulator.execute({"op": "end", "executionId": "7"})
     assert [reply["mergeId"] for reply in stops] == [str(n) for n in (0, *range(700, 1200))]
     assert (stops[-1]["value"], end["op"]) == (1200, "end")
     assert [key for key in accumulator.store.entries if not key.startswith(b"m")] == [b"V\0db/k"]
@@ -231,7 +231,7 @@ def test_the_end_of_a_large_flow_stops_its_merges_in_order_and_leaves_nothing():
 def test_a_merge_of_many_numbers_stores_no_more_than_one_of_ten():
     def stored_bytes(count):
         accumulator = Accumulator()
-        accumulator.obey(start(), *[add(7)] * count)
+        accumulator.execute(start(), *[add(7)] * count)
         return sum(map(len, accumulator.store.entries.values()))
 
     # Only the digits of the total and of the count grow.
@@ -240,12 +240,12 @@ def test_a_merge_of_many_numbers_stores_no_more_than_one_of_ten():
 
 def test_idle_merges_stop_in_order_of_time_however_late_that_is_noticed():
     accumulator = Accumulator()
-    accumulator.obey(start("slow", idleSeconds=10), start("quick", idleSeconds=5))
+    accumulator.execute(start("slow", idleSeconds=10), start("quick", idleSeconds=5))
     assert [reply["mergeId"] for reply in accumulator.advance(11_000)] == ["quick", "slow"]
 
 
 def test_a_repeat_may_spell_its_numbers_in_another_way():
-    replies = Accumulator().obey(
+    replies = Accumulator().execute(
         *(apply([Raw(ten)], commandId="c") for ten in ("10", "10.0", "1e1"))
     )
     assert [reply.get("value") for reply in replies] == [10, 10, 10]

@@ -51,7 +51,7 @@ def as_a_worker(nodes, records, rng):
 
     def expire(until_ms):
         while due := store.due(last_due_at(until_ms), 1000):
-            run(rules.expire, due)
+            run(rules.fire, due)
 
     while records:
         records = records[run(rules.take, records[: rng.choice([1, 3, 100])]) :]

@@ -121,7 +121,7 @@ def test_what_is_read_can_be_written_back_and_an_unstated_count_stays_out():
     assert "expectedBranchCount" not in read
     assert (read["version"], read["ownerId"], read["name"]) == (1, "default", "n")
     edits, (change,) = propose(
-        catalog, [parse_node(read | {"version": "any"})], 0, "x", move_pending=False
+        catalog, [parse_node(read | {"version": "any"})], 0, "x", apply_to_pending=False
     )
     assert (edits, change.action) == ([], "unchanged")
 
@@ -138,7 +138,7 @@ def test_every_reader_drops_a_write_that_lost_a_race_or_closes_a_cycle():
     start = catalog_of(node("a"), node("b"))
 
     def write(fields):
-        return Write("", propose(start, [parse_node(fields)], 0, "x", move_pending=False)[0])
+        return Write("", propose(start, [parse_node(fields)], 0, "x", apply_to_pending=False)[0])
 
     after = start.after(write(node("a", [chained("b")])))
     with pytest.raises(Stale):
@@ -168,7 +168,7 @@ def test_a_join_outlives_its_node():
 
 def test_apply_to_pending_ends_the_joins_that_it_decides():
     joins = Joins(node()).send(event("A", "e1", payload="x" * 5000), event(None, "e2", type="open"))
-    joins.change(node(mode="first"), move_pending=True, at=5000)
+    joins.change(node(mode="first"), apply_to_pending=True, at=5000)
     assert [(r["executionId"], r["mode"], r["completedAt"][17:]) for r in joins.results] == [
         ("e1", "first", "00.000Z")
     ]
@@ -179,7 +179,9 @@ def test_apply_to_pending_ends_the_joins_that_it_decides():
 @pytest.mark.parametrize(("seconds", "completed"), [(5, "12:00:05"), (600, "12:10:00")])
 def test_apply_to_pending_works_deadlines_out_again(seconds, completed):
     joins = Joins(node()).send(event("A"))
-    joins.change(node(inputs="ABC", timeoutSeconds=seconds), move_pending=True, at=10_000).advance()
+    joins.change(
+        node(inputs="ABC", timeoutSeconds=seconds), apply_to_pending=True, at=10_000
+    ).advance()
     assert completed in joins.results[0]["completedAt"]
     assert len(joins.results[0]["missingBranches"]) == 2
 
@@ -187,7 +189,7 @@ def test_apply_to_pending_works_deadlines_out_again(seconds, completed):
 @pytest.mark.parametrize("inputs", ["A", "BA", "", "CAB"])
 def test_apply_to_pending_cannot_remove_or_reorder_inputs(inputs):
     with pytest.raises(Invalid, match="inputNodes"):
-        Joins(node()).change(node(inputs=inputs), move_pending=True)
+        Joins(node()).change(node(inputs=inputs), apply_to_pending=True)
 
 
 def test_a_removed_chain_input_feeds_the_joins_that_wait_and_opens_none():
@@ -209,5 +211,5 @@ def test_of_equal_deadlines_the_upstream_one_comes_first():
 
 def test_a_smaller_count_lets_no_position_stand_in_for_another():
     joins = Joins(node(inputs="", expectedBranchCount=9)).send(event(2), event(3))
-    assert joins.change(node(inputs="", expectedBranchCount=2), move_pending=True).results == []
+    assert joins.change(node(inputs="", expectedBranchCount=2), apply_to_pending=True).results == []
     assert joins.send(event(0), event(1)).outcomes == ["merged"]

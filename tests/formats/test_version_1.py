@@ -5,10 +5,10 @@ from contextlib import closing
 from pathlib import Path
 
 from fanin.backends.checkpoint import decode_checkpoint
-from fanin.backends.embedded.core import Core
 from fanin.engine.accumulator.stored import decode_message
 from fanin.engine.joins.arrivals import unpack
 from fanin.schemas.jsontext import dumps, loads
+from fanin.service.embedded.core import Core
 from tests.commands import apply, on_key, stop
 from tests.support import START_MS, TOPICS, event
 
@@ -51,4 +51,4 @@ def test_inboxes_and_checkpoints_are_read():
     assert loads(decode_message.decode(bytes.fromhex(FORWARDED_COMMAND)).text) == on_key("get")
     checkpoint = decode_checkpoint(bytes.fromhex(CHECKPOINT))
     assert (checkpoint.positions, checkpoint.floors) == ({("t", 1): 7}, {("t", 1): {"n": 9}})
-    assert checkpoint.revisits[b"Jn"].done
+    assert checkpoint.migrations[b"Jn"].done

@@ -67,7 +67,7 @@ async def test_a_reader_that_is_behind_gets_a_large_fetch_though_another_broker_
     deployment.produce(
         [event("A", n, payload="x" * 100_000) for n in range(80)], partition=lambda _: 0
     )
-    await broker.append(inbox, b"forwarded")
+    await broker.append(inbox, None, b"forwarded")
     # One broker under two names stands in for two.
     cluster = broker.cluster
     await cluster.refresh([source.topic])

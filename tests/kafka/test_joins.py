@@ -11,6 +11,7 @@ import pytest
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.memory_records import MemoryRecords
 
+from fanin.backends.kafka.answers import fetched_bytes
 from fanin.backends.kafka.cluster import Cluster
 from fanin.backends.ports import Partition
 from fanin.backends.settings import Settings
@@ -228,9 +229,9 @@ def has_empty_marker(deployment, topic, partition):
         with closing(Cluster(Settings(kafka=deployment.env["FANIN_KAFKA"]))) as cluster:
             rows = {Partition(topic, partition): (0, 2**20)}
             answers = await cluster.ask_leaders(
-                cluster.control, rows, lambda t: FetchRequest(0, 0, 2**20, 1, t)
+                cluster.control, rows, lambda t: FetchRequest(0, 0, 2**20, 1, t), fetched_bytes
             )
-        return MemoryRecords(answers[topic, partition][-1])
+        return MemoryRecords(answers[topic, partition].batches)
 
     records = asyncio.run(fetch())
     return any(

@@ -10,6 +10,7 @@ import confluent_kafka
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 
+from fanin.backends.kafka.answers import produced
 from fanin.backends.kafka.cluster import Cluster
 from fanin.backends.kafka.producing import produce_request
 from fanin.backends.ports import Partition
@@ -89,9 +90,9 @@ def test_a_header_that_cannot_be_decoded_stalls_nothing(deployment):
     async def send():
         with closing(Cluster(Settings(kafka=deployment.env["FANIN_KAFKA"]))) as cluster:
             rows = {Partition(deployment.topic("events"), 0): (bytes(damaged),)}
-            return await cluster.ask_leaders(cluster.control, rows, produce_request(None))
+            return await cluster.ask_leaders(cluster.control, rows, produce_request(None), produced)
 
-    assert [answer[0] for answer in asyncio.run(send()).values()] == [0]
+    assert [answer.code for answer in asyncio.run(send()).values()] == [0]
     assert sorted(record.key for record in deployment.follow("merged").wait_for(3)) == [
         b"0",
         b"1",

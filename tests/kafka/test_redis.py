@@ -9,7 +9,7 @@ from benchmarks.chaos.proxy import Proxies
 from fanin.backends.ports import Fenced
 from fanin.backends.redis.server import Link, RedisServer
 from fanin.backends.redis.shards import RedisCopy, RedisView
-from fanin.engine.state import NEVER, forget_after, mark, mark_key, timed
+from fanin.engine.state import NEVER, expiry_of, timed, ttl_key, with_ttl
 from fanin.schemas.errors import Unavailable
 from tests.servers.processes import free_port, until
 from tests.support import event, node
@@ -36,7 +36,7 @@ async def test_every_call_checks_the_token_and_the_position(server):
         lambda copy: copy.overdue(1),
         lambda copy: copy.due({b"J": 1}, 1),
         lambda copy: copy.page(b"J", None, 1),
-        lambda copy: copy.forgotten(0, 1),
+        lambda copy: copy.expired(0, 1),
         lambda copy: copy.wipe(1),
     ]
     zombie, owner = await claimed(server), await claimed(server)
@@ -63,7 +63,7 @@ async def test_large_batches_and_large_numbers_come_back_whole(server):
         b"J%d\0%d" % (n % 3, n): timed(NEVER - rng.randrange(5000), rng.randbytes(9))
         for n in range(9000)
     }
-    marks = {mark_key(b"%d" % n): mark(n, b"body") for n in range(9000)}
+    marks = {ttl_key(b"%d" % n): with_ttl(n, b"body") for n in range(9000)}
     await copy.store(entries | marks, 2**60, 1)
     assert await copy.load([*entries, *marks]) == entries | marks
 
@@ -73,21 +73,21 @@ async def test_large_batches_and_large_numbers_come_back_whole(server):
     assert copy.next_due == ordered[0][0]
     cursor, found = 0, set()
     for _ in range(10):
-        keys, cursor, _ = await copy.forgotten(cursor, 4500)
+        keys, cursor, _ = await copy.expired(cursor, 4500)
         found.update(keys)
-    assert found == {key for key, value in marks.items() if forget_after(value) < 4500}
+    assert found == {key for key, value in marks.items() if expiry_of(value) < 4500}
 
 
 async def test_marks_agree_with_a_dictionary_as_they_come_change_and_go(server, deployment):
     copy, rng, kept = await claimed(server), random.Random(0), {}
-    view, keys = RedisView(server, "p", "join", 0, "d"), [mark_key(b"%d" % n) for n in range(3000)]
+    view, keys = RedisView(server, "p", "join", 0, "d"), [ttl_key(b"%d" % n) for n in range(3000)]
     for position in range(1, 40):
         # Bodies of up to 9 bytes fit in a bucket.
         sizes = {
             key: rng.choice([None, 0, 1, 9, 9, 10, 300]) for key in rng.sample(keys, 8 * position)
         }
         changes = {
-            k: None if size is None else mark(position, rng.randbytes(size))
+            k: None if size is None else with_ttl(position, rng.randbytes(size))
             for k, size in sizes.items()
         }
         await copy.store(changes, position, 1)

@@ -49,7 +49,7 @@ class JoinTraffic:
         own_from = rng.random() * seconds
         world.later(own_from, self._define, NODES["own"])
         world.later(rng.random() * seconds, lambda: world.kafka.create(OWN_TOPIC, 4))
-        world.later(seconds, lambda: self._define(NODES["moved"], move_pending=True))
+        world.later(seconds, lambda: self._define(NODES["moved"], apply_to_pending=True))
         for number in range(40):
             name, began = rng.choice(list(NODES)), rng.random() * seconds
             partition = rng.choice([None, rng.randrange(12)])
@@ -83,11 +83,11 @@ class JoinTraffic:
         text = b"".join(entry.record.value for entry in results)
         return all(b'"serial":%d}' % serial in text for serial in self._sent())
 
-    def _define(self, *nodes, move_pending=False, **fields):
+    def _define(self, *nodes, apply_to_pending=False, **fields):
         parsed = [parse_node({"timeoutSeconds": TIMEOUT_MS / 1000} | own | fields) for own in nodes]
         write = Write(
             str(self._catalog.revision),
-            propose(self._catalog, parsed, true_ms(), "", move_pending=move_pending)[0],
+            propose(self._catalog, parsed, true_ms(), "", apply_to_pending=apply_to_pending)[0],
         )
         self._catalog = self._catalog.after(write)
         self._world.kafka.logs[Partition(TOPICS.nodes, 0)].append(None, dumps(write))

@@ -146,8 +146,8 @@ class Producer:
         cluster, transaction = self._cluster, Transaction()
         rows = {changelog: [(key, value) for key, value in changes.items()]}
         for output in outputs:
-            place = (output.key or b"") if output.place is None else output.place
-            number = place if isinstance(place, int) else home(place, cluster.counts[output.topic])
+            by = (output.key or b"") if output.partition_by is None else output.partition_by
+            number = by if isinstance(by, int) else home(by, cluster.counts[output.topic])
             rows.setdefault(Partition(output.topic, number), []).append(
                 (output.key, output.value, output.headers)
             )

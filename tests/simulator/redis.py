@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from fanin.backends.ports import Claim, Fenced, Forgotten
-from fanin.engine.state import MARK, NEVER, due_of, forget_after, index_of, is_timed
+from fanin.backends.ports import Claim, Expired, Fenced
+from fanin.engine.state import NEVER, TTL_KIND, due_of, expiry_of, index_of, is_timed
 from fanin.schemas.errors import Unavailable
 
 
@@ -133,15 +133,15 @@ class Copy(View):
             self._link.world.note("an event was held")
         return due
 
-    async def forgotten(self, cursor, before_ms):
+    async def expired(self, cursor, before_ms):
         def run():
             entries = self._keys().entries
             return [
                 key
                 for key, value in entries.items()
-                if key[0] == MARK and forget_after(value) < before_ms
+                if key[0] == TTL_KIND and expiry_of(value) < before_ms
             ]
 
         if keys := await self._link.call(run):
             self._link.world.note("marks were swept")
-        return Forgotten(keys, cursor, False)
+        return Expired(keys, cursor, False)

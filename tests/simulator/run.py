@@ -4,7 +4,7 @@ import asyncio
 import logging
 from unittest import mock
 
-from fanin.workers import shard
+from fanin.workers import batch_sizer, shard
 from tests.support import TOPICS
 
 from .accumulator import AccumulatorTraffic
@@ -37,7 +37,7 @@ async def _history(seed, faults):
         world.join()
     for _ in range(CALM_S * 2):
         if faults.seen or (
-            traffic.settled() and all(member.keeper.ready for member in world.members)
+            traffic.settled() and all(member.supervisor.ready for member in world.members)
         ):
             break
         await asyncio.sleep(0.5)
@@ -70,10 +70,11 @@ def simulate(seed):
     faults, log = _Faults(), logging.getLogger("fanin")
     log.addHandler(faults)
     # With tiny limits, a fetch takes several transactions, and a turn at catching up is cut short.
-    limits = {"LARGEST_BATCH": 3 if seed % 5 == 0 else shard.LARGEST_BATCH, "CATCH_UP_S": 0.01}
+    largest_batch = 3 if seed % 5 == 0 else batch_sizer.LARGEST_BATCH
     try:
         with (
-            mock.patch.multiple(shard, **limits),
+            mock.patch.object(batch_sizer, "LARGEST_BATCH", largest_batch),
+            mock.patch.object(shard, "CATCH_UP_S", 0.01),
             asyncio.Runner(loop_factory=VirtualLoop) as runner,
         ):
             return runner.run(_history(seed, faults))

@@ -4,7 +4,7 @@ from itertools import count, islice
 from fanin.backends.ports import Partition
 from fanin.engine.records import home
 from fanin.schemas.jsontext import dumps
-from fanin.workers.shard import LARGEST_BATCH, Tenure
+from fanin.workers.batch_sizer import LARGEST_BATCH, BatchSizer
 from tests.support import TOPICS, event
 
 from . import kafka
@@ -14,16 +14,16 @@ from .world import World
 
 
 def test_batches_shrink_until_they_commit_in_time_and_then_grow_again():
-    async def commits(tenure, seconds_a_record, count):
+    async def commits(sizer, seconds_a_record, count):
         for _ in range(count):
-            async with tenure.commit():
-                await asyncio.sleep(min(tenure.batch * seconds_a_record, 10))
-        return tenure.batch
+            async with sizer.commit():
+                await asyncio.sleep(min(sizer.batch * seconds_a_record, 10))
+        return sizer.batch
 
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
-        tenure = Tenure()
-        assert 30 <= runner.run(commits(tenure, 0.05, 5)) <= 40
-        assert runner.run(commits(tenure, 0.00005, 10)) == LARGEST_BATCH
+        sizer = BatchSizer()
+        assert 30 <= runner.run(commits(sizer, 0.05, 5)) <= 40
+        assert runner.run(commits(sizer, 0.00005, 10)) == LARGEST_BATCH
 
 
 def test_a_shard_with_slow_commits_keeps_no_other_from_catching_up(monkeypatch):
@@ -55,14 +55,14 @@ def test_a_shard_with_slow_commits_keeps_no_other_from_catching_up(monkeypatch):
         world.join()
         await asyncio.sleep(20)
         send(1)
-        began, keeper = true_ms(), world.members[0].keeper
-        while not any(s.progress.get(logs[1].partition) == each for s in keeper.running):
+        began, supervisor = true_ms(), world.members[0].supervisor
+        while not any(s.progress.get(logs[1].partition) == each for s in supervisor.running):
             await asyncio.sleep(0.1)
-        assert not any(s.progress.get(logs[0].partition) == each for s in keeper.running)
+        assert not any(s.progress.get(logs[0].partition) == each for s in supervisor.running)
         return (true_ms() - began) / 1000
 
     monkeypatch.setattr(kafka.Producer, "commit", slow_in_shard_0)
     monkeypatch.setattr(kafka.Reader, "fetch", fetch_500)
-    monkeypatch.setattr("fanin.workers.shard.LARGEST_BATCH", 20)
+    monkeypatch.setattr("fanin.workers.batch_sizer.LARGEST_BATCH", 20)
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         assert runner.run(seconds_for_shard_1()) < 10

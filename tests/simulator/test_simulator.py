@@ -61,7 +61,7 @@ class NeverHolding:
 SAFEGUARDS = {
     "the fence": (kafka.Cluster, "fence", lambda *_: None),
     "the position check": (redis.Copy, "is_at_position", lambda *_: True),
-    "the wait for checkpoints": (rounds._Marks, "passed_by", lambda *_: True),
+    "the wait for checkpoints": (rounds._Target, "passed_by", lambda *_: True),
     "the wait for the inbox": (rounds.Rounds, "_inbox_ends", no_inbox_wait),
     "holding events past a deadline": (world, "JoinRules", NeverHolding),
 }

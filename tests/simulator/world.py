@@ -10,8 +10,8 @@ from fanin.engine.accumulator.rules import AccumulatorRules
 from fanin.engine.joins.rules import JoinRules
 from fanin.schemas.errors import Unavailable
 from fanin.workers.context import Context
-from fanin.workers.keeper import Keeper
 from fanin.workers.rounds import Rounds
+from fanin.workers.supervisor import ShardSupervisor
 from tests.support import TOPICS
 
 from . import kafka, redis
@@ -46,8 +46,8 @@ class Process:
             _NO_METRICS,
             catching_up=asyncio.Semaphore(world.turns_at_once),
         )
-        self.keeper = Keeper(context)
-        self._rounds = asyncio.create_task(Rounds(context, lambda: self.keeper.running).run())
+        self.supervisor = ShardSupervisor(context)
+        self._rounds = asyncio.create_task(Rounds(context, lambda: self.supervisor.running).run())
 
     async def travel(self):
         world = self.world
@@ -76,7 +76,7 @@ class Process:
 
     async def stop(self):
         self._rounds.cancel()
-        await self.keeper.stop()
+        await self.supervisor.stop()
 
 
 class World:
@@ -137,11 +137,11 @@ class World:
     async def _tell(self, member, shards, deal):
         await member.awake.wait()
         if deal == self._deals:
-            member.keeper.deal(None)
+            member.supervisor.deal(None)
         await asyncio.sleep(self.rng.random() * 0.1)
         await member.awake.wait()
         if deal == self._deals:
-            member.keeper.deal(shards)
+            member.supervisor.deal(shards)
 
     def crash(self, process):
         """It stands still for ever."""

@@ -1,4 +1,5 @@
--- Stands before every script. KEYS[1] starts the names of a shard's keys, which `shards.py` lists.
+-- Stands before every script, after `server.py` has defined STATUS.
+-- KEYS[1] starts the names of a shard's keys, which `shards.py` lists.
 local call, state, indexes = redis.call, KEYS[1] .. ':state', KEYS[1] .. ':indexes'
 local NEVER = 2 ^ 53
 
@@ -8,8 +9,8 @@ end
 
 -- The caller judges by the status whether the answer counts.
 local function with_status(answer)
-  local reply = call('HMGET', state, '.token', '.position', '.deployment', '.restoring', '.buckets')
-  reply[6] = answer
+  local reply = call('HMGET', state, unpack(STATUS))
+  reply[#STATUS + 1] = answer
   return reply
 end
 

@@ -7,11 +7,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from ...engine.state import (
-    MARK,
     NEVER,
+    TTL_KIND,
     Changes,
     due_of,
-    forget_after,
+    expiry_of,
     index_of,
     is_timed,
 )
@@ -89,7 +89,7 @@ class SqliteStore:
         self._database.executemany(
             "INSERT OR REPLACE INTO state VALUES (?, ?, ?, ?, ?, ?)",
             [
-                (self._kind, key, value, *_places(key, value))
+                (self._kind, key, value, *_columns(key, value))
                 for key, value in changes.items()
                 if value
             ],
@@ -115,7 +115,7 @@ class SqliteStore:
         return dict(self._database.execute(query, (self._kind,)))
 
 
-def _places(key: bytes, value: bytes) -> tuple[bytes | None, int | None, int | None]:
+def _columns(key: bytes, value: bytes) -> tuple[bytes | None, int | None, int | None]:
     if is_timed(key):
         return index_of(key), due_of(value) or None, None
-    return None, None, forget_after(value) if key[0] == MARK else None
+    return None, None, expiry_of(value) if key[0] == TTL_KIND else None

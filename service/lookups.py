@@ -2,13 +2,13 @@
 
 import asyncio
 import heapq
-from collections import Counter
-from collections.abc import Sequence
 from itertools import islice
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Raw
 
+from ..backends.ports import StateView
+from ..backends.views import Views, load_all
 from ..engine.accumulator.stored import VALUES_INDEX, name_in, value_key
 from ..engine.joins.join import Join
 from ..engine.joins.stored import (
@@ -18,26 +18,15 @@ from ..engine.joins.stored import (
     parts_of,
     waiting_index,
 )
-from ..engine.nodes.catalog import Catalog
 from ..engine.state import DUE_BYTES, NEVER, Changes, time_of
 from ..engine.step import FULL_STEP_BYTES, DueEntry
 from ..schemas.commands import StoredValue, ValuePage
 from .cursors import read_cursor, write_cursor
-from .ports import StateView
-
-Views = Sequence[StateView]
 
 
-class _Place(NamedTuple):
+class _LastEntry(NamedTuple):
     due: Annotated[int, Meta(ge=0, le=NEVER)]
     key: bytes
-
-
-async def load_all(view: StateView, keys: Sequence[bytes]) -> Changes:
-    found: Changes = {}
-    while missing := [key for key in keys if key not in found]:
-        found |= await view.load(missing)
-    return found
 
 
 async def add_paged_reports(view: StateView, join: Join, marker_key: bytes) -> bool:
@@ -45,13 +34,6 @@ async def add_paged_reports(view: StateView, join: Join, marker_key: bytes) -> b
     pages = (await load_all(view, page_keys(marker_key, join))).values()
     join.reports += [report for page in pages if page for report in decode_page(page)]
     return all(pages)
-
-
-async def count_waiting(views: Views, catalog: Catalog) -> dict[str, int]:
-    sizes: Counter[bytes] = Counter()
-    for own in await asyncio.gather(*(view.sizes() for view in views)):
-        sizes.update(own)
-    return {name: sizes[waiting_index(name)] for name in catalog.current}
 
 
 async def earliest_due_ms(views: Views) -> int:
@@ -66,8 +48,8 @@ async def waiting_joins(
     views: Views, node_id: str, after: str | None, limit: int
 ) -> tuple[dict[str, Join], str | None]:
     """By execution, nearest deadline first; and the cursor for more, if there are any."""
-    place = read_cursor(after, _Place) if after else None
-    slots, last = await _page(views, waiting_index(node_id), place, limit)
+    start = read_cursor(after, _LastEntry) if after else None
+    slots, last = await _page(views, waiting_index(node_id), start, limit)
     joins = {
         parts_of(key)[1].decode(): join
         for key, slot in slots.items()
@@ -79,9 +61,9 @@ async def waiting_joins(
 async def stored_values(views: Views, prefix: str, after: str | None, limit: int) -> ValuePage:
     first = value_key(prefix)
     # Just before the first name that could match, for no UTF-8 holds the byte 255.
-    start = _Place(NEVER, first[:-1] + bytes([first[-1] - 1, 255]) if first[-1] else b"")
+    start = _LastEntry(NEVER, first[:-1] + bytes([first[-1] - 1, 255]) if first[-1] else b"")
     found, last = await _page(
-        views, VALUES_INDEX, read_cursor(after, _Place) if after else start, limit
+        views, VALUES_INDEX, read_cursor(after, _LastEntry) if after else start, limit
     )
     items = []
     for key, value in found.items():
@@ -100,9 +82,9 @@ async def _page(
     entries = list(islice(heapq.merge(*pages), limit + 1))
     found: Changes = {}
     size = 0
-    for place, (_, key) in enumerate(entries):
-        if place == limit or size > FULL_STEP_BYTES:
-            return found, entries[place - 1]
+    for number, (_, key) in enumerate(entries):
+        if number == limit or size > FULL_STEP_BYTES:
+            return found, entries[number - 1]
         found |= await holders[key].load([key])
         size += len(found[key] or b"")
     return found, None

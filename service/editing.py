@@ -7,13 +7,13 @@ from typing import Any
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random
 
+from ..backends.settings import Settings
 from ..engine.nodes.catalog import Catalog, Edit, Write
 from ..engine.nodes.changes import editable_fields, propose
 from ..schemas.errors import Conflict, Invalid, Stale, TooLarge
 from ..schemas.jsontext import dumps
 from ..schemas.limits import MAX_NODES_BYTES
 from ..schemas.nodes import Node, NodeChange, Position, parse_node
-from .settings import Settings
 
 
 class _LostRace(Stale):
@@ -48,9 +48,11 @@ class NodeEditing(ABC):
         return [plan.node for plan in (await self.catalog()).current.values()]
 
     async def apply(
-        self, nodes: Sequence[Node], *, move_pending: bool = False, dry_run: bool = False
+        self, nodes: Sequence[Node], *, apply_to_pending: bool = False, dry_run: bool = False
     ) -> list[NodeChange]:
-        return await self._change(lambda _: nodes, move_pending=move_pending, dry_run=dry_run)
+        return await self._change(
+            lambda _: nodes, apply_to_pending=apply_to_pending, dry_run=dry_run
+        )
 
     async def create_node(self, node: Node) -> Node:
         def new(catalog: Catalog) -> list[Node]:
@@ -65,7 +67,7 @@ class NodeEditing(ABC):
         node_id: str,
         fields: dict[str, Any],
         *,
-        move_pending: bool = False,
+        apply_to_pending: bool = False,
         versions: Sequence[int] | None = None,
     ) -> Node:
         """Replace these fields; with `versions`, only if the node is at one of them."""
@@ -76,7 +78,7 @@ class NodeEditing(ABC):
                 raise Invalid("cannot be changed", "_id")
             return [parse_node(editable_fields(old) | fields)]
 
-        return (await self._change(patched, move_pending=move_pending))[0].node
+        return (await self._change(patched, apply_to_pending=apply_to_pending))[0].node
 
     @_again_if_outrun
     async def delete_node(self, node_id: str, versions: Sequence[int] | None = None) -> None:
@@ -91,12 +93,12 @@ class NodeEditing(ABC):
         self,
         wanted: Callable[[Catalog], Sequence[Node]],
         *,
-        move_pending: bool = False,
+        apply_to_pending: bool = False,
         dry_run: bool = False,
     ) -> list[NodeChange]:
         catalog, owner = await self.catalog(), self.settings.owner_id
         edits, changes = propose(
-            catalog, wanted(catalog), self.now_ms(), owner, move_pending=move_pending
+            catalog, wanted(catalog), self.now_ms(), owner, apply_to_pending=apply_to_pending
         )
         if edits and not dry_run:
             await self._write(edits)
@@ -108,7 +110,7 @@ class NodeEditing(ABC):
         if not await self._append(Write(secrets.token_hex(8), edits)):
             raise _LostRace("other changes of nodes keep coming first")
 
-    async def place(self, node_id: str, position: Position) -> None:
+    async def set_position(self, node_id: str, position: Position) -> None:
         (await self.catalog()).require(node_id)
         await self._append(Write(secrets.token_hex(8), [], positions={node_id: position}))
 

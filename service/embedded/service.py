@@ -1,4 +1,4 @@
-"""The backend on SQLite. It does the workers' job too."""
+"""The service on SQLite. It does the workers' job too."""
 
 import asyncio
 import logging
@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import partial
 from typing import ParamSpec, TypeVar
 
+from ...backends.settings import Settings, wall_clock_ms
+from ...backends.sqlite.database import SqliteStore
 from ...engine.nodes.catalog import Catalog, Write
 from ...engine.records import Headers, Output
 from ...engine.state import Changes
@@ -16,11 +18,9 @@ from ...schemas.commands import CORRELATION_HEADER, REPLY, Command, Reply
 from ...schemas.errors import Conflict, Invalid, Unavailable
 from ...schemas.events import Event
 from ...schemas.topics import WorkerKind
-from ..base import LocalBackend
+from ..base import BaseService
 from ..interface import Published, Stream
-from ..settings import Settings, wall_clock_ms
 from .core import Core
-from .database import SqliteStore
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ FOLLOW_POLL_S = 1.0
 _END = 2**62
 
 
-class EmbeddedBackend(LocalBackend):
+class EmbeddedService(BaseService):
     shards = 1
 
     def __init__(
@@ -121,21 +121,21 @@ class EmbeddedBackend(LocalBackend):
             before = int(found[-1].cursor)
         return None
 
-    async def _passed_on(self, execution: bytes) -> list[Published]:
+    async def _rejections(self, execution: bytes) -> list[Published]:
         topics = [self.topics.discarded, self.topics.dead_letters]
         return await self.call(self.core.published, topics, before=_END, execution=execution)
 
     async def _dead_letters(self, before: str | None, limit: int) -> list[Published]:
-        place = _END if before is None else _place(before)
+        row_id = _END if before is None else _row_id(before)
         return await self.call(
-            self.core.published, [self.topics.dead_letters], before=place, limit=limit
+            self.core.published, [self.topics.dead_letters], before=row_id, limit=limit
         )
 
     async def cursor(self, stream: Stream, *, from_start: bool = False) -> str:
         return "0" if from_start else str(await self.call(self.core.last_published))
 
     async def follow(self, stream: Stream, cursor: str) -> AsyncGenerator[list[Published], None]:
-        after = _place(cursor)
+        after = _row_id(cursor)
         while True:
             changed, last = self._changed, await self.call(self.core.last_published)
             topics = await self._stream_topics(stream)
@@ -149,8 +149,8 @@ class EmbeddedBackend(LocalBackend):
 
 
 class _View:
-    def __init__(self, backend: EmbeddedBackend, store: SqliteStore) -> None:
-        self._call = backend.call
+    def __init__(self, service: EmbeddedService, store: SqliteStore) -> None:
+        self._call = service.call
         self._store = store
 
     async def load(self, keys: list[bytes]) -> Changes:
@@ -163,7 +163,7 @@ class _View:
         return await self._call(self._store.sizes)
 
 
-def _place(cursor: str) -> int:
+def _row_id(cursor: str) -> int:
     if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
         raise Invalid("is not one that fanin gave out for this", "cursor")
     return int(cursor)

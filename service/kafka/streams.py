@@ -1,4 +1,4 @@
-"""Following several topics from a cursor that holds the place in each partition."""
+"""Following several topics from a cursor that holds the next offset in each partition."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
@@ -7,11 +7,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from ...backends.kafka.broker import KafkaBroker
+from ...backends.ports import Partition
 from ...engine.records import Record
 from ..cursors import read_cursor, write_cursor
 from ..interface import Published
-from ..ports import Partition
-from .broker import KafkaBroker
 
 LOOK_AGAIN_S = 1.0
 _RESULT_START = b'{"mergeNodeId":'
@@ -19,7 +19,7 @@ _RESULT_START = b'{"mergeNodeId":'
 _Natural = Annotated[int, Meta(ge=0, lt=2**62)]
 
 
-class Place(Struct, array_like=True):
+class StreamOffsets(Struct, array_like=True):
     """The next offset in each partition. One that is not listed is read from `since_ms`."""
 
     since_ms: _Natural
@@ -39,43 +39,43 @@ def published(record: Record, cursor: str = "") -> Published:
 
 async def cursor_at(broker: KafkaBroker, topics: Collection[str], *, from_start: bool) -> str:
     if from_start:
-        return write_cursor(Place(0, {}))
+        return write_cursor(StreamOffsets(0, {}))
     offsets = await broker.stable_offsets(await broker.all_partitions(topics))
-    return write_cursor(Place(broker.now_ms() - 1000, offsets_by_topic(offsets)))
+    return write_cursor(StreamOffsets(broker.now_ms() - 1000, offsets_by_topic(offsets)))
 
 
 async def follow(
     broker: KafkaBroker, topics: Callable[[], Awaitable[Collection[str]]], cursor: str
 ) -> AsyncGenerator[list[Published], None]:
     """`topics` is asked again now and then, as nodes may name new ones."""
-    place, loop = read_cursor(cursor, Place), asyncio.get_running_loop()
-    passed_on = broker.topics.discarded, broker.topics.dead_letters
+    reached, loop = read_cursor(cursor, StreamOffsets), asyncio.get_running_loop()
+    rejections = broker.topics.discarded, broker.topics.dead_letters
     partitions: list[Partition] = []
     look_again_at = 0.0
     with closing(broker.reader()) as reader:
         while True:
             if loop.time() >= look_again_at:
                 partitions = await broker.all_partitions(await topics())
-                await _widen(broker, place, partitions)
+                await _widen(broker, reached, partitions)
                 look_again_at = loop.time() + LOOK_AGAIN_S
                 yield []
-            positions = {p: place.offsets[p.topic][p.number] for p in partitions}
+            positions = {p: reached.offsets[p.topic][p.number] for p in partitions}
             for fetched in await reader.fetch(positions, LOOK_AGAIN_S, None):
                 topic, number = fetched.partition
                 batch = []
                 for record in fetched.records:
                     # A node's result topic may hold other services' records too.
-                    if topic in passed_on or (record.value or b"").startswith(_RESULT_START):
-                        place.offsets[topic][number] = record.offset + 1
-                        batch.append(published(record, write_cursor(place)))
-                place.offsets[topic][number] = fetched.end
+                    if topic in rejections or (record.value or b"").startswith(_RESULT_START):
+                        reached.offsets[topic][number] = record.offset + 1
+                        batch.append(published(record, write_cursor(reached)))
+                reached.offsets[topic][number] = fetched.end
                 if batch:
                     yield batch
 
 
-async def _widen(broker: KafkaBroker, place: Place, partitions: list[Partition]) -> None:
-    if fresh := [p for p in partitions if p.number >= len(place.offsets.get(p.topic, ()))]:
+async def _widen(broker: KafkaBroker, reached: StreamOffsets, partitions: list[Partition]) -> None:
+    if fresh := [p for p in partitions if p.number >= len(reached.offsets.get(p.topic, ()))]:
         for topic, offsets in offsets_by_topic(
-            await broker.offsets_at(fresh, place.since_ms)
+            await broker.offsets_at(fresh, reached.since_ms)
         ).items():
-            place.offsets.setdefault(topic, []).extend(offsets)
+            reached.offsets.setdefault(topic, []).extend(offsets)

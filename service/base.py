@@ -2,9 +2,10 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Callable, Sequence
-from typing import TypeVar
+from collections.abc import AsyncGenerator, Sequence
 
+from ..backends.ports import StateView
+from ..backends.views import count_waiting, load_all
 from ..engine.joins.results import waiting_summary, waiting_view
 from ..engine.joins.stored import (
     Marker,
@@ -13,12 +14,12 @@ from ..engine.joins.stored import (
     slot_key,
 )
 from ..engine.records import Headers, home, trace_headers
-from ..engine.state import mark_key, remembered
+from ..engine.state import ttl_key, unexpired
 from ..schemas.commands import Command, Reply, ValuePage, parse_command, refusal
 from ..schemas.errors import Invalid
 from ..schemas.events import Event
 from ..schemas.jsontext import dumps
-from ..schemas.parsing import parse_event
+from ..schemas.parsing import parse_each, parse_event
 from ..schemas.records import Rejection, RejectionPage
 from ..schemas.results import RESULT, Ended, Waiting, WaitingPage
 from ..schemas.status import ShardStatus
@@ -26,16 +27,13 @@ from ..schemas.topics import WorkerKind
 from . import lookups
 from .editing import NodeEditing
 from .interface import Published, Stream
-from .ports import StateView
-
-T = TypeVar("T")
 
 WAIT_POLL_S = 0.05
 MOST_REJECTIONS = 50
 
 
-class LocalBackend(NodeEditing):
-    """A `Backend` that reaches the stores itself, and not through another fanin's API."""
+class BaseService(NodeEditing):
+    """The shared part of a `DirectService`."""
 
     shards: int
 
@@ -49,7 +47,7 @@ class LocalBackend(NodeEditing):
     async def _ask(self, command: Command, text: bytes) -> Reply: ...
 
     @abstractmethod
-    async def _passed_on(self, execution: bytes) -> list[Published]:
+    async def _rejections(self, execution: bytes) -> list[Published]:
         """This execution's latest discards and dead letters."""
 
     @abstractmethod
@@ -79,7 +77,10 @@ class LocalBackend(NodeEditing):
     async def close(self) -> None: ...
 
     async def send(self, events: Sequence[bytes], headers: Headers = ()) -> None:
-        await self._send(parse_each(events, parse_event), trace_headers(headers))
+        await self.send_parsed(parse_each(events, parse_event), headers)
+
+    async def send_parsed(self, events: Sequence[tuple[Event, bytes]], headers: Headers) -> None:
+        await self._send(events, trace_headers(headers))
 
     async def submit(self, commands: Sequence[bytes]) -> None:
         await self._submit(parse_each(commands, parse_command))
@@ -92,7 +93,7 @@ class LocalBackend(NodeEditing):
         return await self._ask(command, text)
 
     async def waiting_counts(self) -> dict[str, int]:
-        return await lookups.count_waiting(await self._views("join"), await self.catalog())
+        return await count_waiting(await self._views("join"), await self.catalog())
 
     async def earliest_deadline_ms(self) -> int:
         return await lookups.earliest_due_ms(await self._views("join"))
@@ -116,7 +117,7 @@ class LocalBackend(NodeEditing):
         return await lookups.stored_values(await self._views("accumulator"), prefix, after, limit)
 
     async def rejected(self, execution_id: str) -> list[Rejection]:
-        found = await self._passed_on(execution_id.encode())
+        found = await self._rejections(execution_id.encode())
         found.sort(key=lambda record: record.at, reverse=True)
         return [record.rejection() for record in found[:MOST_REJECTIONS]]
 
@@ -139,12 +140,12 @@ class LocalBackend(NodeEditing):
         await self._require_known(node_id)
         view = await self._view("join", home(execution_id.encode(), self.shards))
         key = slot_key(node_id, execution_id.encode())
-        marker_key, loop = mark_key(key), asyncio.get_running_loop()
+        marker_key, loop = ttl_key(key), asyncio.get_running_loop()
         give_up_at = loop.time() + wait_s
         while True:
-            found = await lookups.load_all(view, [key, marker_key])
+            found = await load_all(view, [key, marker_key])
             join = decode_join(found[key])
-            if join is None and (body := remembered(found[marker_key], self.now_ms() - 1000)):
+            if join is None and (body := unexpired(found[marker_key], self.now_ms() - 1000)):
                 return await self._ended(node_id, execution_id, decode_marker(body))
             if loop.time() < give_up_at:
                 await asyncio.sleep(WAIT_POLL_S)
@@ -168,16 +169,5 @@ class LocalBackend(NodeEditing):
             catalog.require(node_id)
 
     async def _stream_topics(self, stream: Stream) -> set[str]:
-        passed_on = {self.topics.discarded, self.topics.dead_letters} if stream == "all" else set()
-        return (await self.catalog()).result_topics() | passed_on
-
-
-def parse_each(texts: Sequence[bytes], parse: Callable[[bytes], T]) -> list[tuple[T, bytes]]:
-    """Where there are several, an error's field starts with the place of the one that has it."""
-    parsed = []
-    for place, text in enumerate(texts):
-        try:
-            parsed.append((parse(text), text))
-        except Invalid as problem:
-            raise problem if len(texts) == 1 else problem.at(place) from None
-    return parsed
+        rejections = {self.topics.discarded, self.topics.dead_letters} if stream == "all" else set()
+        return (await self.catalog()).result_topics() | rejections

@@ -4,14 +4,15 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import closing
 from typing import Literal, NamedTuple, get_args
 
-from ..schemas.errors import FaninError, Misconfigured, Unavailable
-from ..schemas.limits import MAX_RESULT_BYTES
-from ..schemas.topics import WorkerKind
-from .distributed import DistributedBackend
-from .kafka import provision
-from .kafka.broker import KafkaBroker
-from .node_log import NodeLog, check_shards
-from .settings import Settings
+from ...backends.kafka import provision
+from ...backends.kafka.broker import KafkaBroker
+from ...backends.kafka.deployment import check_shards
+from ...backends.node_log import NodeLog
+from ...backends.settings import Settings
+from ...schemas.errors import FaninError, Misconfigured, Unavailable
+from ...schemas.limits import MAX_RESULT_BYTES
+from ...schemas.topics import WorkerKind
+from .service import KafkaService
 
 MUCH_LAG = 10_000
 HELD_MS = 10_000
@@ -48,7 +49,7 @@ async def diagnose(settings: Settings) -> AsyncIterator[Finding]:
             )
             return
         broker.shards = nodes.deployment.shards
-        backend = DistributedBackend(settings, broker, nodes, nodes.deployment)
+        service = KafkaService(settings, broker, nodes, nodes.deployment)
         try:
             try:
                 check_shards(settings, nodes.deployment)
@@ -57,7 +58,7 @@ async def diagnose(settings: Settings) -> AsyncIterator[Finding]:
             kinds = await _kinds_in_use(broker)
             for check in (_topics, _nodes_topics, _redis, _shards):
                 try:
-                    async for finding in check(backend, kinds):
+                    async for finding in check(service, kinds):
                         yield finding
                 except Unavailable as error:
                     yield Finding(
@@ -68,7 +69,7 @@ async def diagnose(settings: Settings) -> AsyncIterator[Finding]:
                 except Misconfigured as error:
                     yield _stated(error)
         finally:
-            await backend.close()
+            await service.close()
 
 
 def _stated(error: FaninError | str) -> Finding:
@@ -82,8 +83,8 @@ async def _kinds_in_use(broker: KafkaBroker) -> list[WorkerKind]:
     return [sources[topic] for topic, count in (await broker.partitions(sources)).items() if count]
 
 
-async def _topics(backend: DistributedBackend, kinds: list[WorkerKind]) -> AsyncIterator[Finding]:
-    broker, wanted = backend.broker, backend.broker.specs(*kinds)
+async def _topics(service: KafkaService, kinds: list[WorkerKind]) -> AsyncIterator[Finding]:
+    broker, wanted = service.broker, service.broker.specs(*kinds)
     counts = await broker.partitions(wanted)
     findings = [
         Finding(
@@ -112,10 +113,8 @@ async def _topics(backend: DistributedBackend, kinds: list[WorkerKind]) -> Async
         yield finding
 
 
-async def _nodes_topics(
-    backend: DistributedBackend, _kinds: list[WorkerKind]
-) -> AsyncIterator[Finding]:
-    broker, catalog = backend.broker, await backend.catalog()
+async def _nodes_topics(service: KafkaService, _kinds: list[WorkerKind]) -> AsyncIterator[Finding]:
+    broker, catalog = service.broker, await service.catalog()
     written = {topic for plan in catalog.current.values() for topic in plan.result_topics.values()}
     read = set(catalog.topics_read())
     counts = await broker.partitions(written | read)
@@ -141,16 +140,16 @@ async def _nodes_topics(
         yield Finding("ok", "every result topic takes the largest result")
 
 
-async def _redis(backend: DistributedBackend, _kinds: list[WorkerKind]) -> AsyncIterator[Finding]:
-    redis = await backend.redis()
+async def _redis(service: KafkaService, _kinds: list[WorkerKind]) -> AsyncIterator[Finding]:
+    redis = await service.redis()
     yield Finding("ok", f"Redis at {redis.address} answers")
     memory = await redis.memory()
     used, limit = (
         sum(int(info.get(name, 0)) for info in memory) for name in ("used_memory", "maxmemory")
     )
     limit = limit or sum(int(info.get("total_system_memory", 0)) for info in memory)
-    catalog = await backend.catalog()
-    rate = await _results_a_second(backend.broker, catalog.result_topics())
+    catalog = await service.catalog()
+    rate = await _results_a_second(service.broker, catalog.result_topics())
     remember_s = max((plan.remember_ms / 1000 for plan in catalog.current.values()), default=0)
     projected = used + rate * remember_s * MARKER_BYTES
     text = (
@@ -170,7 +169,7 @@ async def _redis(backend: DistributedBackend, _kinds: list[WorkerKind]) -> Async
 
 
 async def _results_a_second(broker: KafkaBroker, topics: Collection[str]) -> float:
-    """Markers of transactions count as results, so at low rates this is up to twice too high."""
+    """Transactions' control records count as results, so at low rates this is up to twice too high."""
     partitions = await broker.all_partitions(topics)
     starts = await broker.offsets_at(partitions, broker.now_ms() - RATE_WINDOW_S * 1000)
     ends = await broker.stable_offsets(partitions)
@@ -182,16 +181,16 @@ async def _results_a_second(broker: KafkaBroker, topics: Collection[str]) -> flo
     return sum(ends[p] - starts[p] for p in active) / min(max(seconds, 60), RATE_WINDOW_S)
 
 
-async def _shards(backend: DistributedBackend, kinds: list[WorkerKind]) -> AsyncIterator[Finding]:
-    await backend.redis()
+async def _shards(service: KafkaService, kinds: list[WorkerKind]) -> AsyncIterator[Finding]:
+    await service.redis()
     for kind in kinds:
         start = f"start `fanin worker {kind}`, or read its log"
-        workers = await backend.broker.group_size(f"{backend.settings.prefix}.{kind}.owners")
+        workers = await service.broker.group_size(f"{service.settings.prefix}.{kind}.owners")
         if not workers:
             yield Finding("problem", f"no {kind} worker is running", start)
         try:
             lag = sum(
-                [(await backend.shard_status(kind, shard)).lag for shard in range(backend.shards)]
+                [(await service.shard_status(kind, shard)).lag for shard in range(service.shards)]
             )
         except Unavailable as error:
             yield Finding(
@@ -200,12 +199,12 @@ async def _shards(backend: DistributedBackend, kinds: list[WorkerKind]) -> Async
             continue
         text = f"{workers} {kind} worker(s) have {lag:,} records to read"
         yield (
-            Finding("warning", text, f"add workers, up to {backend.shards}")
+            Finding("warning", text, f"add workers, up to {service.shards}")
             if lag > MUCH_LAG
             else Finding("ok", text)
         )
         if kind == "join":
-            held_ms = backend.now_ms() - await backend.earliest_deadline_ms()
+            held_ms = service.now_ms() - await service.earliest_deadline_ms()
             fix = "a shard is down or behind, or a producer has left a transaction open on a source"
             yield (
                 Finding(

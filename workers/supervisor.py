@@ -4,11 +4,11 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from ..backends.kafka.group import HEARTBEAT_S
-from ..backends.ports import Fenced
+from ..backends.ports import HEARTBEAT_S, Fenced
 from ..schemas.errors import FaninError, Unavailable
+from .batch_sizer import BatchSizer
 from .context import Context
-from .shard import Shard, Tenure
+from .shard import Shard
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +20,10 @@ BROKEN_RETRY_S = 10.0
 LAST_COMMIT_S = 5.0
 
 
-class Keeper:
+class ShardSupervisor:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._tasks: dict[int, tuple[asyncio.Task[None], Tenure]] = {}
+        self._tasks: dict[int, tuple[asyncio.Task[None], BatchSizer]] = {}
         self._stopping: set[asyncio.Task[None]] = set()
         self._shards: dict[int, Shard] = {}
         self._stopped = False
@@ -31,7 +31,7 @@ class Keeper:
     @property
     def running(self) -> list[Shard]:
         """The shards that have recovered. The thread that serves metrics asks too, hence the copy."""
-        return [shard for shard in list(self._shards.values()) if shard.saved is not None]
+        return [shard for shard in list(self._shards.values()) if shard.is_running]
 
     @property
     def ready(self) -> bool:
@@ -49,8 +49,8 @@ class Keeper:
             self._stopping.add(stopping)
             stopping.add_done_callback(self._stopping.discard)
         for number in sorted(numbers - self._tasks.keys()):
-            tenure = Tenure()
-            self._tasks[number] = asyncio.create_task(self._keep(number, tenure)), tenure
+            sizer = BatchSizer()
+            self._tasks[number] = asyncio.create_task(self._keep(number, sizer)), sizer
         self._context.dealt.set()
 
     async def stop(self) -> None:
@@ -59,13 +59,13 @@ class Keeper:
         self._context.dealt.clear()
         await asyncio.gather(*self._stopping)
 
-    async def _keep(self, number: int, tenure: Tenure) -> None:
+    async def _keep(self, number: int, sizer: BatchSizer) -> None:
         context, retry_s = self._context, FIRST_RETRY_S
         while True:
             await context.dealt.wait()
             if self._tasks.get(number, (None,))[0] is not asyncio.current_task():
                 return
-            shard = self._shards[number] = Shard(context, number, tenure)
+            shard = self._shards[number] = Shard(context, number, sizer)
             try:
                 await shard.run()
             except Fenced as error:
@@ -97,10 +97,10 @@ async def _was_claimed(shard: Shard) -> bool:
     return False
 
 
-async def _stop(task: asyncio.Task[None], tenure: Tenure) -> None:
+async def _stop(task: asyncio.Task[None], sizer: BatchSizer) -> None:
     """Let a commit finish first: cut short, it would leave readers waiting for its transaction."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(LAST_COMMIT_S), tenure.committing:
+        async with asyncio.timeout(LAST_COMMIT_S), sizer.committing:
             task.cancel()
     # A library can swallow a cancellation that comes just as its own wait ends.
     while not task.done():

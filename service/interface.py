@@ -1,18 +1,20 @@
-"""The narrow interface that the client, the API and the command line use."""
+"""What the client, the command line and the API can ask of a deployment."""
 
 from collections.abc import AsyncGenerator, Sequence
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
+from ..engine.nodes.catalog import Catalog
 from ..engine.records import Headers
-from ..schemas.commands import Reply
-from ..schemas.nodes import Node, NodeChange
+from ..schemas.commands import Reply, ValuePage
+from ..schemas.events import Event
+from ..schemas.nodes import Node, NodeChange, Position
 from ..schemas.records import RecordView, Rejection, RejectionPage
 from ..schemas.results import Ended, Waiting, WaitingPage
 from ..schemas.status import ShardStatus
 
-__all__ = ["Backend", "Headers", "Published", "Stream"]
+__all__ = ["DirectService", "Headers", "Published", "Service", "Stream"]
 
 # "all" is results, discards and dead letters.
 Stream = Literal["results", "all"]
@@ -35,13 +37,13 @@ class Published(Struct):
         return Rejection.of(self.at, self.view())
 
 
-class Backend(Protocol):
+class Service(Protocol):
     """Any method may raise `Unavailable`. A write that returns is durable."""
 
     async def nodes(self) -> list[Node]: ...
 
     async def apply(
-        self, nodes: Sequence[Node], *, move_pending: bool = False, dry_run: bool = False
+        self, nodes: Sequence[Node], *, apply_to_pending: bool = False, dry_run: bool = False
     ) -> list[NodeChange]:
         """Create or replace these nodes: all of them, or none."""
 
@@ -78,3 +80,36 @@ class Backend(Protocol):
         """Records as they come, and an empty list now and then while none do."""
 
     async def close(self) -> None: ...
+
+
+class DirectService(Service, Protocol):
+    """One that reaches the stores itself, and not through another fanin's API. The API serves these."""
+
+    async def check(self) -> None:
+        """Raises `Unavailable` unless every store answers."""
+
+    async def catalog(self) -> Catalog: ...
+
+    async def create_node(self, node: Node) -> Node: ...
+
+    async def patch_node(
+        self,
+        node_id: str,
+        fields: dict[str, Any],
+        *,
+        apply_to_pending: bool = False,
+        versions: Sequence[int] | None = None,
+    ) -> Node: ...
+
+    async def delete_node(self, node_id: str, versions: Sequence[int] | None = None) -> None: ...
+
+    async def set_position(self, node_id: str, position: Position) -> None: ...
+
+    async def send_parsed(self, events: Sequence[tuple[Event, bytes]], headers: Headers) -> None:
+        """Like `send`, for a caller that has had to read the events already."""
+
+    async def waiting_counts(self) -> dict[str, int]: ...
+
+    async def values(
+        self, prefix: str = "", after: str | None = None, limit: int = 100
+    ) -> ValuePage: ...

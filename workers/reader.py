@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from ..backends.checkpoint import Checkpoint
 from ..backends.ports import Fetched, Partition
 from ..engine.nodes.catalog import Catalog, Subscription
-from ..engine.records import Output, Record, passed_on
+from ..engine.records import Output, Record, rejection
 from ..engine.step import SLICE_RECORDS
 from ..schemas.jsontext import dumps
 from .context import Context
 
 
-class Intake:
+class ShardReader:
     def __init__(self, context: Context, shard: int, checkpoint: Checkpoint) -> None:
         self._context = context
         self._shard = shard
@@ -24,18 +24,14 @@ class Intake:
         self._fetched_to: dict[Partition, int] = {}
         # What was fetched beyond those, and is still packed.
         self._slices: Iterator[Fetched] = iter(())
-        self._readable: dict[Partition, int] = {}
+        # The partitions in which the last fetch left more to be read.
+        self._behind: set[Partition] = set()
         self._counts: dict[str, int] | None = None
         self._gaps: list[Output] = []
         self.ends: dict[Partition, int] = {}
         # Whether the checkpoint has moved in a way that others wait to see.
         self._unsaved = False
         self._reader = context.broker.reader()
-
-    @property
-    def behind(self) -> list[Partition]:
-        """The partitions in which the last fetch left more to be read."""
-        return [p for p, end in self._readable.items() if self._fetched_to[p] < end]
 
     def close(self) -> None:
         self._reader.close()
@@ -51,7 +47,7 @@ class Intake:
                     changed = self._unsaved = True
             checkpoint.revision = catalog.revision
         if changed:
-            self._counts, self.backlog, self._slices, self._readable = counts, [], iter(()), {}
+            self._counts, self.backlog, self._slices, self._behind = counts, [], iter(()), set()
             self._forget_deleted(counts)
             own = [
                 partition
@@ -62,15 +58,33 @@ class Intake:
                 p: checkpoint.positions.setdefault(p, 0) for p in [*own, self.inbox]
             }
 
-    async def fill(self, wait_s: float, wake: asyncio.Future[None]) -> None:
-        """Fetch, if all of the last fetch has been taken."""
-        if not self.has_work():
-            self._begin(await self._reader.fetch(self._fetched_to, wait_s, wake))
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._behind)
 
-    async def catch_up(self, wait_s: float) -> None:
-        """The same, with much more from the partitions that are behind."""
-        if not self.has_work():
-            self._begin(await self._reader.fetch(self._fetched_to, wait_s, None, self.behind))
+    async def fetch(self, wait_s: float, wake: asyncio.Future[None], *, large: bool) -> bool:
+        """Fetch, if all of the last fetch has been taken. True if that brought records."""
+        if self.has_work():
+            return False
+        behind = sorted(self._behind) if large else []
+        self._slices = await self._reader.fetch(self._fetched_to, wait_s, wake, behind)
+        self._behind = set()
+        self._unpack()
+        return bool(self.backlog)
+
+    def next_slice(self, most: int) -> list[Record]:
+        return self.backlog[:most]
+
+    def consume(self, count: int) -> int:
+        """Returns how many came from a source. The inbox's were counted where they were first read."""
+        from_sources = sum(record.topic != self.inbox.topic for record in self.backlog[:count])
+        del self.backlog[:count]
+        self._unpack()
+        return from_sources
+
+    def take_gaps(self) -> list[Output]:
+        gaps, self._gaps = self._gaps, []
+        return gaps
 
     def put_back(self) -> None:
         """Drop what was fetched and not taken. It will be fetched again."""
@@ -78,9 +92,9 @@ class Intake:
         self.backlog, self._slices = [], iter(())
 
     def has_work(self) -> bool:
-        return self.unpack() or self._unsaved
+        return bool(self.backlog or self._gaps) or self._unsaved
 
-    def unpack(self) -> bool:
+    def _unpack(self) -> bool:
         """If the backlog is empty, put the next of what was fetched in it. False if it stays empty."""
         if self.backlog:
             return True
@@ -91,11 +105,13 @@ class Intake:
             self.backlog += fetched.records
             self._fetched_to[partition] = fetched.end
             self.ends[partition] = fetched.high_watermark
-            self._readable[partition] = fetched.readable
+            (self._behind.add if fetched.end < fetched.readable else self._behind.discard)(
+                partition
+            )
             if fetched.lost:
                 self._note_gap(partition, fetched.start, fetched.end)
             if not fetched.records and fetched.end != fetched.start:
-                # Only transaction markers. The round of another shard may be waiting for a source.
+                # Only control records. The round of another shard may be waiting for a source.
                 self.checkpoint.positions[partition] = fetched.end
                 self._unsaved |= partition != self.inbox
             # Only small remainders are gathered: a partition's next slice may be of large records.
@@ -105,14 +121,14 @@ class Intake:
                 break
         return bool(self.backlog)
 
-    def advance(self) -> list[Output]:
-        """Move the checkpoint up to the backlog. Returns dead letters to commit with it."""
+    def next_checkpoint(self) -> Checkpoint:
+        """With the positions moved up to the backlog."""
         positions, floors = self.checkpoint.positions, self.checkpoint.floors
         positions.update(self._taken_to())
         for partition in [p for p in floors if max(floors[p].values()) <= positions[p]]:
             del floors[partition]
-        gaps, self._gaps, self._unsaved = self._gaps, [], False
-        return gaps
+        self._unsaved = False
+        return self.checkpoint.snapshot()
 
     def unseen(self, subscription: Subscription, record: Record) -> bool:
         if not self.checkpoint.floors:
@@ -122,10 +138,6 @@ class Intake:
 
     def progress(self) -> dict[Partition, int]:
         return {partition: self.checkpoint.positions[partition] for partition in self._fetched_to}
-
-    def _begin(self, slices: Iterator[Fetched]) -> None:
-        self._slices, self._readable = slices, {}
-        self.unpack()
 
     def _taken_to(self) -> dict[Partition, int]:
         waiting = {record.origin: record.offset for record in reversed(self.backlog)}
@@ -180,4 +192,4 @@ class Intake:
             self.checkpoint.floors.pop(partition, None)
         gap = {"topic": partition.topic, "partition": partition.number, "from": start, "to": end}
         record = Record(partition.topic, str(partition), start, 0, None, dumps(gap))
-        self._gaps.append(passed_on(self._context.topics, record, "gap", message))
+        self._gaps.append(rejection(self._context.topics, record, "gap", message))

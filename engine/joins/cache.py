@@ -24,7 +24,7 @@ PAGE_BYTES: Final = 4096
 
 
 @final
-class Ledger:
+class JoinCache:
     def __init__(self, step: Step, catalog: Catalog) -> None:
         self._step = step
         self._catalog = catalog
@@ -33,7 +33,7 @@ class Ledger:
         # The keys of all slots so far, and of their markers.
         self.keys: list[bytes] = []
 
-    def place(self, node_id: str, execution: bytes) -> Slot:
+    def slot(self, node_id: str, execution: bytes) -> Slot:
         """A slot that is yet to be read. Those that chains link it to are noted with it."""
         slot = self._slot(node_id, execution)
         for name in slot.node.linked:
@@ -83,7 +83,7 @@ class Ledger:
         """Put all of the join's reports in `join.reports`."""
         keys = page_keys(slot.marker_key, join)
         yield from self._step.need(keys)
-        older = [r for page in keys for r in decode_page(self._step.get(page) or b"")]
+        older = [r for page in keys for r in decode_page(self._step.require(page))]
         join.reports = older + join.reports
         self._step.size += join.size
 

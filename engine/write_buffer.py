@@ -10,7 +10,7 @@ _ENTRY_BYTES: Final = 100
 
 
 @final
-class Unstored:
+class WriteBuffer:
     def __init__(self) -> None:
         self.changes: Changes = {}
         self._bytes = 0

@@ -31,7 +31,7 @@ def read_nodes(path: str) -> list[Node]:
         found = [d if isinstance(d, list) else [d] for d in documents if d is not None]
         if not any(found):
             raise Invalid("there are no nodes in it")
-        return [_node(fields, place) for place, fields in enumerate(chain(*found), 1)]
+        return [_node(fields, number) for number, fields in enumerate(chain(*found), 1)]
     except RecursionError:
         raise Invalid(f"{path}: nested too deep, or an alias contains itself") from None
     except OSError as error:
@@ -40,14 +40,14 @@ def read_nodes(path: str) -> list[Node]:
         raise Invalid(f"{path}: {error}") from None
 
 
-def _node(fields: Any, place: int) -> Node:
+def _node(fields: Any, number: int) -> Node:
     named = fields.get("_id") if isinstance(fields, dict) else None
     try:
         node = parse_node(fields)
     except Invalid as problem:
         raise problem if named is None else about(str(named)[:128], problem) from None
     if named is None:
-        raise Invalid(f"is required in a file (node number {place})", "_id")
+        raise Invalid(f"is required in a file (node number {number})", "_id")
     return node
 
 
@@ -108,10 +108,10 @@ def _yaml(text: bytes) -> list[Any]:
             getattr(error, "problem_mark", None),
             getattr(error, "problem", None) or error,
         )
-        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         if "unhashable" in str(problem):
             problem = 'a template needs quotes, as in "{{ payment.amount }}"'
-        raise Invalid(f"not YAML: {place}{problem}") from None
+        raise Invalid(f"not YAML: {where}{problem}") from None
 
 
 def _plain(value: Any, room: list[int], in_where: bool = False) -> Any:

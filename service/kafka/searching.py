@@ -4,14 +4,14 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 
+from ...backends.kafka.broker import KafkaBroker
+from ...backends.ports import Partition
 from ...engine.records import Record, header, home
 from ...schemas.errors import Unavailable
 from ...schemas.limits import MIB
 from ..cursors import read_cursor, write_cursor
 from ..interface import Published
-from ..ports import Partition
-from .broker import KafkaBroker
-from .streams import Place, published
+from .streams import StreamOffsets, published
 
 OPEN_TRANSACTION_WAIT_S = 15
 # A result's record is stamped when its transaction is written, a little after its marker was made.
@@ -66,7 +66,7 @@ async def _spans_around(
     return [(first, min(end, stable)), (max(first, stable), end)]
 
 
-async def find_passed_on(broker: KafkaBroker, execution: bytes, most: int) -> list[Published]:
+async def find_rejections(broker: KafkaBroker, execution: bytes, most: int) -> list[Published]:
     counts = await broker.partitions([broker.topics.discarded, broker.topics.dead_letters])
     own = [Partition(topic, home(execution, count)) for topic, count in counts.items() if count]
     firsts, ends = await broker.first_offsets(own), await broker.stable_offsets(own)
@@ -89,7 +89,7 @@ async def newest(
     firsts, stable = await broker.first_offsets(partitions), await broker.stable_offsets(partitions)
     ends = [stable[partition] for partition in partitions]
     if before is not None:
-        given = read_cursor(before, Place).offsets.get(topic, [])
+        given = read_cursor(before, StreamOffsets).offsets.get(topic, [])
         ends = [*map(min, given, ends), *[0] * (len(ends) - len(given))]
     tails = [await _tail(broker, p, range(firsts[p], ends[p.number]), count) for p in partitions]
     found: list[Published] = []
@@ -98,7 +98,7 @@ async def newest(
         _, number = max((tail[-1].at, number) for number, tail in enumerate(tails) if tail)
         record = tails[number].pop()
         ends[number] = record.offset
-        found.append(published(record, write_cursor(Place(0, {topic: ends}))))
+        found.append(published(record, write_cursor(StreamOffsets(0, {topic: ends}))))
         size += _size(record)
     return found
 
@@ -106,7 +106,7 @@ async def newest(
 async def _tail(
     broker: KafkaBroker, partition: Partition, span: range, count: int
 ) -> deque[Record]:
-    # Markers and aborted records take offsets too, so the first guess may hold too few.
+    # Control records and aborted records take offsets too, so the first guess may hold too few.
     window = 2 * count
     while True:
         start = max(span.start, span.stop - window)

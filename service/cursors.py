@@ -1,4 +1,4 @@
-"""Cursors: places in a list or a stream, as text that is safe in a URL or a header."""
+"""Cursors: how far a list or a stream has been read, as text that is safe in a URL or a header."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import TypeVar
@@ -10,8 +10,8 @@ from ..schemas.errors import Invalid
 T = TypeVar("T")
 
 
-def write_cursor(place: object) -> str:
-    return urlsafe_b64encode(msgpack.encode(place)).decode().rstrip("=")
+def write_cursor(reached: object) -> str:
+    return urlsafe_b64encode(msgpack.encode(reached)).decode().rstrip("=")
 
 
 def read_cursor(text: str, shape: type[T]) -> T:

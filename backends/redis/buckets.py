@@ -1,20 +1,20 @@
-"""Marks, packed a few to a field of the shard's hash.
+"""TTL entries, packed a few to a field of the shard's hash.
 
-A field for each would take twice the memory, and small hashes would take a command for each mark.
-A *bucket* is a field whose name is a number, and whose value is a row of records: a mark's digest,
+A field for each would take twice the memory, and small hashes would take a command for each TTL entry.
+A *bucket* is a field whose name is a number, and whose value is a row of records: a TTL entry's digest,
 the length of its value, and the value. Of a longer value it has only the start, and the whole is
-stored under the mark's own key. Buckets are split one at a time as marks are added (linear hashing),
-so they stay small however many marks there are.
+stored under the TTL entry's own key. Buckets are split one at a time as entries are added (linear hashing),
+so they stay small however many entries there are.
 """
 
 from typing import Final, final
 
 from librt.strings import BytesWriter, read_i64_be, read_u32_be
 
-from ...engine.state import FORGET_BYTES
+from ...engine.state import EXPIRY_BYTES
 from .commands import Command, Edit
 
-MARKS_PER_BUCKET: Final = 4
+ENTRIES_PER_BUCKET: Final = 4
 
 _DIGEST_BYTES: Final = 16
 _VALUE_BYTES: Final = 15
@@ -24,33 +24,33 @@ _LONG: Final = _VALUE_BYTES + 1
 
 
 def find(bucket: bytes, key: bytes) -> tuple[bytes | None, bool]:
-    """A mark's value, and whether that is all of it."""
-    start = _place(bucket, key, 1)
+    """A TTL entry's value, and whether that is all of it."""
+    start = _start_of(bucket, key, 1)
     if start < 0:
         return None, True
     length = bucket[start + _DIGEST_BYTES]
     return bucket[start + _VALUE_AT : start + _VALUE_AT + length], length != _LONG
 
 
-def forgettable(buckets: list[bytes | None], before_ms: int) -> list[bytes]:
-    """The keys of the marks that could be forgotten before this time."""
-    before = max(before_ms, 0).to_bytes(FORGET_BYTES, "big")
+def expired_keys(buckets: list[bytes | None], before_ms: int) -> list[bytes]:
+    """The keys of the entries that had expired before this time."""
+    before = max(before_ms, 0).to_bytes(EXPIRY_BYTES, "big")
     return [
         _key(bucket, start)
         for bucket in buckets
         if bucket is not None
         for start in range(0, len(bucket), _RECORD_BYTES)
-        if bucket[start + _VALUE_AT : start + _VALUE_AT + FORGET_BYTES] < before
+        if bucket[start + _VALUE_AT : start + _VALUE_AT + EXPIRY_BYTES] < before
     ]
 
 
 @final
 class Table:
-    """How many buckets and marks a shard has, and so where each mark is."""
+    """How many buckets and entries a shard has, and so where each TTL entry is."""
 
-    def __init__(self, buckets: int = 1, marks: int = 0) -> None:
+    def __init__(self, buckets: int = 1, entries: int = 0) -> None:
         self.buckets = buckets
-        self.marks = marks
+        self.entries = entries
         # The buckets below `buckets - _round` have been split in this round.
         self._round = _highest_bit(buckets)
 
@@ -61,14 +61,14 @@ class Table:
 
 @final
 class Rewrite:
-    """Changes to marks, and the splits that make room for them. `table` is as it will be."""
+    """Changes to entries, and the splits that make room for them. `table` is as it will be."""
 
     def __init__(self, before: Table, expected: int, edit: Edit) -> None:
-        buckets = max(before.buckets, (before.marks + expected) // MARKS_PER_BUCKET)
-        self.table = Table(buckets, before.marks)
+        buckets = max(before.buckets, (before.entries + expected) // ENTRIES_PER_BUCKET)
+        self.table = Table(buckets, before.entries)
         self._edit = edit
         self._first_new = before.buckets
-        # For each bucket that changes, the records that do. One of no length deletes its mark.
+        # For each bucket that changes, the records that do. One of no length deletes its TTL entry.
         self._changes: dict[int, bytes] = {}
         for number in range(before.buckets, buckets):
             self._changes[number - _highest_bit(number)] = self._changes[number] = b""
@@ -102,15 +102,15 @@ class Rewrite:
 
     def _changed(self, bucket: bytes, records: bytes) -> bytes:
         for start in range(0, len(records), _RECORD_BYTES):
-            if (place := _place(bucket, records, start)) >= 0:
-                if bucket[place + _DIGEST_BYTES] == _LONG:
+            if (found := _start_of(bucket, records, start)) >= 0:
+                if bucket[found + _DIGEST_BYTES] == _LONG:
                     # Removals come first, so this does no harm where a long value replaces it.
-                    self._edit.set(_key(bucket, place), None)
-                bucket = bucket[:place] + bucket[place + _RECORD_BYTES :]
-                self.table.marks -= 1
+                    self._edit.set(_key(bucket, found), None)
+                bucket = bucket[:found] + bucket[found + _RECORD_BYTES :]
+                self.table.entries -= 1
             if records[start + _DIGEST_BYTES]:
                 bucket += records[start : start + _RECORD_BYTES]
-                self.table.marks += 1
+                self.table.entries += 1
         return bucket
 
 
@@ -126,7 +126,7 @@ def _key(bucket: bytes, start: int) -> bytes:
     return b"m" + bucket[start : start + _DIGEST_BYTES]
 
 
-def _place(bucket: bytes, data: bytes, digest_at: int) -> int:
+def _start_of(bucket: bytes, data: bytes, digest_at: int) -> int:
     """Where the record with this digest starts, or -1."""
     first, second = read_i64_be(data, digest_at), read_i64_be(data, digest_at + 8)
     for start in range(0, len(bucket), _RECORD_BYTES):

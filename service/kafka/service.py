@@ -1,34 +1,34 @@
-"""The backend on Kafka and Redis. It holds no state of its own, so any number can run."""
+"""The service on Kafka and Redis. It holds no state of its own, so any number can run."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from functools import partial
 from typing import Self
 
-from ..engine.nodes.catalog import Catalog, Write
-from ..engine.nodes.plan import Plan
-from ..engine.records import Headers, Output, home
-from ..schemas.commands import REPLY, Command, Reply
-from ..schemas.errors import Invalid
-from ..schemas.events import Event
-from ..schemas.jsontext import dumps
-from ..schemas.status import ShardStatus
-from ..schemas.topics import WorkerKind
-from .base import MOST_REJECTIONS, LocalBackend
-from .checkpoint import CHECKPOINT_KEY, decode_checkpoint
-from .interface import Published, Stream
-from .kafka import searching, streams
-from .kafka.broker import KafkaBroker
-from .kafka.cluster import Denied
-from .kafka.replies import Replies
-from .kafka.sending import Sender
-from .node_log import Deployment, NodeLog, open_deployment
-from .redis.server import RedisServer
-from .redis.shards import RedisView
-from .settings import Settings
+from ...backends.checkpoint import CHECKPOINT_KEY, decode_checkpoint
+from ...backends.kafka.broker import KafkaBroker
+from ...backends.kafka.cluster import Denied
+from ...backends.kafka.deployment import open_deployment
+from ...backends.kafka.sending import Sender
+from ...backends.node_log import Deployment, NodeLog
+from ...backends.redis.server import RedisServer
+from ...backends.redis.shards import RedisView
+from ...backends.settings import Settings
+from ...engine.nodes.catalog import Catalog, Write
+from ...engine.nodes.plan import Plan
+from ...engine.records import Headers, Output, home
+from ...schemas.commands import REPLY, Command, Reply
+from ...schemas.errors import Invalid
+from ...schemas.events import Event
+from ...schemas.status import ShardStatus
+from ...schemas.topics import WorkerKind
+from ..base import MOST_REJECTIONS, BaseService
+from ..interface import Published, Stream
+from . import searching, streams
+from .replies import Replies
 
 
-class DistributedBackend(LocalBackend):
+class KafkaService(BaseService):
     def __init__(
         self, settings: Settings, broker: KafkaBroker, nodes: NodeLog, deployment: Deployment
     ) -> None:
@@ -95,13 +95,11 @@ class DistributedBackend(LocalBackend):
                 await self.broker.create_output(topic)
             except Denied as denial:
                 raise Invalid(str(denial), field) from None
-        if read := {binding.feed.topic or "" for plan in plans for binding in plan.bindings}:
+        if read := {binding.input.topic or "" for plan in plans for binding in plan.bindings}:
             partitions = await self.broker.all_partitions(read)
             write.earliest = streams.offsets_by_topic(await self.broker.first_offsets(partitions))
             write.now = streams.offsets_by_topic(await self.broker.stable_offsets(partitions))
-        await self.broker.append(self._nodes.partition, dumps(write))
-        await self._nodes.catch_up()
-        return write.id in self._nodes.accepted
+        return await self._nodes.append(write)
 
     async def _send(self, events: Sequence[tuple[Event, bytes]], headers: Headers) -> None:
         await self._prepare("join")
@@ -145,15 +143,15 @@ class DistributedBackend(LocalBackend):
         lag = 0
         for partition, end in (await self.broker.high_watermarks(own)).items():
             position = positions.get(partition, 0)
-            # The checkpoint does not move for the markers at the end of an inbox.
+            # The checkpoint does not move for the control records at the end of an inbox.
             if 0 < end - position <= 4 * self.shards:
                 lag += len((await self.broker.read(partition, position)).records)
             else:
                 lag += max(end - position, 0)
         return ShardStatus(shard, lag)
 
-    async def _passed_on(self, execution: bytes) -> list[Published]:
-        return await searching.find_passed_on(self.broker, execution, MOST_REJECTIONS)
+    async def _rejections(self, execution: bytes) -> list[Published]:
+        return await searching.find_rejections(self.broker, execution, MOST_REJECTIONS)
 
     async def _dead_letters(self, before: str | None, limit: int) -> list[Published]:
         return await searching.newest(self.broker, self.topics.dead_letters, before, limit)

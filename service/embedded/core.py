@@ -7,13 +7,13 @@ from pathlib import Path
 import msgspec
 from msgspec import msgpack
 
+from ...backends.sqlite.database import SqliteStore, open_database, transaction
 from ...engine.accumulator.rules import AccumulatorRules
 from ...engine.accumulator.stored import decode_merge
 from ...engine.joins.rules import JoinRules
-from ...engine.joins.stored import waiting_index
 from ...engine.local import LocalRunner
 from ...engine.nodes.catalog import Catalog, Write
-from ...engine.nodes.changes import propose
+from ...engine.nodes.changes import define
 from ...engine.records import Headers, Output, Record
 from ...engine.state import NEVER, due_at, time_of
 from ...engine.step import FULL_STEP_BYTES, SLICE_RECORDS, Step
@@ -22,7 +22,6 @@ from ...schemas.limits import DAY_MS
 from ...schemas.nodes import Node
 from ...schemas.topics import Topics
 from ..interface import Published
-from .database import SqliteStore, open_database, transaction
 
 KEEP_PUBLISHED_MS = 7 * DAY_MS
 _SWEPT_AT_ONCE = 10_000
@@ -62,19 +61,24 @@ class Core:
     def now_ms(self) -> int:
         return max(int(self._at), self._clock())
 
-    def define(self, nodes: Sequence[Node], *, move_pending: bool) -> None:
-        edits, _ = propose(self.catalog, nodes, self.now_ms(), "default", move_pending=move_pending)
-        self.write_nodes(Write("", edits))
+    def define(self, nodes: Sequence[Node], *, apply_to_pending: bool) -> None:
+        self.write_nodes(
+            define(self.catalog, nodes, self.now_ms(), apply_to_pending=apply_to_pending)
+        )
 
     def write_nodes(self, write: Write) -> None:
         catalog = self.catalog.after(write)
         with self._transaction() as now_ms:
             self._publish(self._joins(self.catalog).advance(now_ms - 1))
             self._database.execute("INSERT INTO node_writes (write) VALUES (?)", (dumps(write),))
-            for index in (waiting_index(edit.id) for edit in write.edits if edit.moves_pending):
+            runner = self._joins(catalog)
+            made = {(m.entries, m.version) for m in JoinRules(self.catalog).migrations()}
+            for migration in runner.rules.migrations():
+                if (migration.entries, migration.version) in made:
+                    continue
                 after = None
-                while page := self.joins.page(index, after, SLICE_RECORDS):
-                    self._publish(self._joins(catalog).revisit([key for _, key in page], now_ms))
+                while page := self.joins.page(migration.entries, after, SLICE_RECORDS):
+                    self._publish(runner.migrate(migration, [key for _, key in page], now_ms))
                     after = page[-1]
         self.catalog = catalog
 
@@ -107,12 +111,12 @@ class Core:
                 merge = decode_merge(self.accumulator.load([key])[key] or b"")
                 started.append((merge.started_at, merge.offset, key))
             due = [(due_at(now_ms), key) for *_, key in sorted(started)]
-            self._publish(self._merges().expire(due), replied)
+            self._publish(self._merges().fire(due), replied)
 
     def sweep(self) -> bool:
         """Delete some of what need not be kept. True if there may be more."""
         with self._transaction() as now_ms:
-            marks = self._database.execute(
+            expired = self._database.execute(
                 "DELETE FROM state WHERE rowid IN (SELECT rowid FROM state WHERE forget < ? LIMIT ?)",
                 (min(now_ms, self.next_due_ms()), _SWEPT_AT_ONCE),
             ).rowcount
@@ -120,7 +124,7 @@ class Core:
                 "DELETE FROM published WHERE at < ? AND id < (SELECT min(id) FROM published) + ?",
                 (now_ms - KEEP_PUBLISHED_MS, _SWEPT_AT_ONCE),
             ).rowcount
-        return _SWEPT_AT_ONCE in (marks, old)
+        return _SWEPT_AT_ONCE in (expired, old)
 
     def last_published(self) -> int:
         query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'published'"
@@ -147,8 +151,8 @@ class Core:
             query, given | {"topics": dumps(list(topics)).decode(), "execution": execution}
         )
         found, size = [], 0
-        for name, key, value, headers, at, place in rows:
-            found.append(Published(name, key, value, _HEADERS.decode(headers), at, str(place)))
+        for name, key, value, headers, at, row_id in rows:
+            found.append(Published(name, key, value, _HEADERS.decode(headers), at, str(row_id)))
             if (size := size + len(value or b"")) > FULL_STEP_BYTES:
                 break
         rows.close()
@@ -171,7 +175,7 @@ class Core:
                 )
 
     def _publish(self, steps: Iterable[Step], replied: OnReply = _ignore) -> None:
-        passed_on = self._topics.discarded, self._topics.dead_letters
+        rejections = self._topics.discarded, self._topics.dead_letters
         for step in steps:
             self.on_step(step)
             for output in step.outputs:
@@ -183,7 +187,7 @@ class Core:
                     (
                         self._at,
                         o.topic,
-                        o.place if o.topic in passed_on else o.key,
+                        o.partition_by if o.topic in rejections else o.key,
                         o.key,
                         o.value,
                         msgpack.encode(o.headers),

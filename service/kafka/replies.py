@@ -5,11 +5,11 @@ import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 
+from ...backends.kafka.broker import KafkaBroker
+from ...backends.ports import Partition
 from ...engine.records import Headers, header
 from ...schemas.commands import CORRELATION_HEADER
 from ...schemas.errors import Unavailable
-from ..ports import Partition
-from .broker import KafkaBroker
 
 REPLY_TIMEOUT_S = 20
 # Following the replies costs more the busier they are, so it stops when nobody has asked for a while.
@@ -35,7 +35,7 @@ class Replies:
         except TimeoutError:
             raise Unavailable(
                 f"no reply within {REPLY_TIMEOUT_S} s: is `fanin worker accumulator` running? "
-                "The command is on its topic, and will be obeyed when a worker reads it"
+                "The command is on its topic, and will be executed when a worker reads it"
             ) from None
         finally:
             del self._waiting[name]

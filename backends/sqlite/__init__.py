@@ -1,0 +1,1 @@
+"""SQLite, as the store of the embedded service."""

@@ -1,0 +1,25 @@
+from fanin.engine.state import timed
+from fanin.engine.step import Step
+from fanin.engine.write_buffer import WriteBuffer
+
+STORED, NEW = b"Jn\0stored", b"Jn\0new"
+
+
+def change(buffer, changes, in_store):
+    step = Step(0)
+    step.supply({key: in_store.get(key) for key in buffer.recall(step, list(changes))})
+    step.changes = changes
+    buffer.add(step)
+
+
+def test_only_an_entry_that_the_store_has_is_deleted_there():
+    buffer, in_store = WriteBuffer(), {STORED: timed(1, b"old")}
+    for value in (timed(1, b"first"), None, timed(1, b"second"), None):
+        change(buffer, {STORED: value, NEW: value}, in_store)
+    assert buffer.changes == {STORED: None}
+
+
+def test_keys_and_deletions_count_towards_the_size():
+    buffer = WriteBuffer()
+    change(buffer, {b"b%0500d" % number: None for number in range(1000)}, {})
+    assert buffer.size > 500_000
