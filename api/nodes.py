@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from ..schemas.canvas import CanvasNode
-from ..schemas.errors import Invalid
+from ..schemas.errors import Invalid, NotFound
 from ..schemas.jsontext import ANY_VALUE, Number
 from ..schemas.nodes import Node, NodeChange, Position, parse_node
 from .routes import Answer, Call, Parameter, Route, answer
@@ -101,9 +101,10 @@ async def get_node_version(call: Call) -> Answer:
 @Route("GET", NODE + "/canvas", Role.READ, {200: CanvasNode}, (404,))
 async def get_canvas_node(call: Call) -> Answer:
     """The node as a canvas shows it."""
-    node_id, catalog = call.path("id"), await call.service.catalog()
-    catalog.require(node_id)
-    return answer(catalog.canvas()[node_id])
+    node_id = call.path("id")
+    if (node := (await call.service.canvas()).get(node_id)) is None:
+        raise NotFound(f"there is no merge node {node_id!r}")
+    return answer(node)
 
 
 @Route("PUT", NODE + "/position", Role.ADMIN, {204: None}, (404,), body=Position)
@@ -116,4 +117,4 @@ async def place_node(call: Call) -> Answer:
 @Route("GET", "/api/canvas", Role.READ, {200: list[CanvasNode]})
 async def get_canvas(call: Call) -> Answer:
     """All nodes as a canvas shows them."""
-    return answer(list((await call.service.catalog()).canvas().values()))
+    return answer(list((await call.service.canvas()).values()))

@@ -1,41 +1,96 @@
-"""How far a shard has got. It is an entry of the shard's state, and the last of each transaction."""
+"""How far a shard has got. It is an entry of the shard's state, and the last of each transaction.
 
-from msgspec import Struct, msgpack
+Field order is the format. A later release may add fields, with defaults, at the end.
+"""
 
+from msgspec import DecodeError, Struct, msgpack, structs
+
+from ..engine.nodes.subscriptions import Usage
 from ..engine.step import DueEntry
+from ..schemas.errors import Misconfigured
 from .ports import Partition
 
 CHECKPOINT_KEY = b"checkpoint"
 
+# For a partition, an offset for each of some subscriptions, by name.
+Offsets = dict[Partition, dict[str, int]]
 
-class MigrationPass(Struct, array_like=True):
-    """A pass over an index after a change of nodes."""
+
+class MigrationPass(Struct, array_like=True, forbid_unknown_fields=True, frozen=True):
+    """Over an index, after a change of nodes."""
 
     version: int
     after: DueEntry | None = None
     done: bool = False
 
 
-class Checkpoint(Struct, array_like=True, tag=1):
-    positions: dict[Partition, int] = {}
-    # The revision of the nodes whose topics these positions take into account.
+class Followed(Struct, array_like=True, forbid_unknown_fields=True, frozen=True):
+    """A source that the shard reads."""
+
+    # The topic that its positions are in. None until that has been seen, and empty if it has no id.
+    topic_id: bytes | None = None
+    # The inputs that were added on it up to this revision have been given their starts.
     revision: int = 0
-    # Where a partition is being read again for one subscription, the offsets that others are at.
-    floors: dict[Partition, dict[str, int]] = {}
+    # It has gone, and a gap has been reported.
+    given_up: bool = False
+
+
+class Checkpoint(Struct, array_like=True, forbid_unknown_fields=True, tag=2):
+    positions: dict[Partition, int] = {}
+    # No record will be read with older nodes than those of this revision.
+    revision: int = 0
+    # Subscriptions that start ahead of the position, and pass over the records until then.
+    floors: Offsets = {}
     migrations: dict[bytes, MigrationPass] = {}
+    topics: dict[str, Followed] = {}
+    # Subscriptions that start behind it. They are read apart from the others until they catch up.
+    rereads: Offsets = {}
+    # The old versions that are waited on in this shard, and as far as it knows in any.
+    own_usage: Usage = Usage()
+    usage: Usage = Usage()
 
     def snapshot(self) -> "Checkpoint":
         """A copy that stays as it is now."""
-        floors = {partition: dict(own) for partition, own in self.floors.items()}
-        return Checkpoint(dict(self.positions), self.revision, floors, dict(self.migrations))
+        return structs.replace(
+            self,
+            positions=dict(self.positions),
+            floors={partition: dict(own) for partition, own in self.floors.items()},
+            migrations=dict(self.migrations),
+            topics=dict(self.topics),
+            rereads={partition: dict(own) for partition, own in self.rereads.items()},
+        )
 
-    def follows(self, earlier: "Checkpoint") -> bool:
-        return self.revision >= earlier.revision
+    def progress(self) -> dict[Partition, int]:
+        """The offsets that every subscription has reached."""
+        return self.positions | {p: min(own.values()) for p, own in self.rereads.items()}
+
+    def topics_seen(self) -> set[str]:
+        return {topic for topic, followed in self.topics.items() if followed.topic_id is not None}
+
+    def topics_behind(self, earlier: "Checkpoint") -> set[str]:
+        """Those in which a position has gone back since the earlier one."""
+        return {p.topic for p, at in earlier.positions.items() if self.positions.get(p, at) < at}
+
+
+class Format1Checkpoint(Checkpoint, tag=1):
+    """It has the first four fields. `workers/upgrade.py` works out the others."""
 
 
 encode_checkpoint = msgpack.Encoder().encode
-_decode = msgpack.Decoder(Checkpoint).decode
+_DECODER: msgpack.Decoder[Checkpoint] = msgpack.Decoder(Checkpoint | Format1Checkpoint)
 
 
 def decode_checkpoint(value: bytes | None) -> Checkpoint:
-    return _decode(value) if value else Checkpoint()
+    if not value:
+        return Checkpoint()
+    try:
+        checkpoint = _DECODER.decode(value)
+    except DecodeError as error:
+        problem = (
+            f"a checkpoint is not in a format that this release reads ({error}): upgrade fanin"
+        )
+        raise Misconfigured(problem) from None
+    if isinstance(checkpoint, Format1Checkpoint):
+        read = (partition.topic for partition, offset in checkpoint.positions.items() if offset)
+        checkpoint.topics = dict.fromkeys(read, Followed(b"", checkpoint.revision))
+    return checkpoint

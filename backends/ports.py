@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from ..engine.records import Output, Record
+from ..engine.sources import Observation
 from ..engine.state import Changes
 from ..engine.step import DueEntry
 from ..schemas.errors import Unavailable
@@ -38,8 +39,13 @@ class Fetched(NamedTuple):
     # The end of the partition, committed or not, and how far of that can be read now.
     high_watermark: int
     readable: int
-    # The partition no longer holds `start`, and now begins at `end`.
+    # The partition no longer holds `start`. It now begins at `end`, or if that is lower, ends there.
     lost: bool = False
+
+    @property
+    def resume_at(self) -> int:
+        """For a reader that keeps no topic ids, to which a log that has shrunk is a new one."""
+        return self.end if self.end >= self.start else 0
 
 
 # Turns a record that its topic refuses, and the reason, into a dead letter.
@@ -47,6 +53,13 @@ OnRefused = Callable[[Output, str], Output]
 
 
 class Reader(Protocol):
+    # By topic. One that has an id here is not mistaken for another of the same name.
+    topic_ids: Mapping[str, bytes]
+
+    @property
+    def has_large_fetch(self) -> bool:
+        """Whether one that was begun for partitions that are behind has yet to be handed over."""
+
     async def fetch(
         self,
         positions: Mapping[Partition, int],
@@ -86,16 +99,25 @@ class Broker(Protocol):
     async def append(self, partition: Partition, key: bytes | None, value: bytes | None) -> int:
         """Write one record to all replicas in sync, outside any transaction. Returns its offset."""
 
-    async def partitions(self, topics: Collection[str]) -> dict[str, int]:
-        """Fresh partition counts: 0 for a topic that is missing, none for one that is hidden."""
+    async def survey(self, topics: Collection[str]) -> dict[str, Observation]:
+        """What the brokers agree on now. It does not raise: with no answers, it is unsure."""
 
-    async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]: ...
+    async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """From leaders that had not been replaced when this was called."""
 
     async def log_ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        """Past all that the leaders have appended, even what is not replicated yet."""
+        """Past all that the last survey's leaders have appended, even what is not replicated yet."""
 
-    async def read(self, partition: Partition, offset: int) -> Fetched:
-        """What can be read at once."""
+    async def offsets_at(
+        self, partitions: Collection[Partition], time_ms: int
+    ) -> dict[Partition, int]:
+        """The first offsets at this time, or else the ends."""
+
+    async def read(self, partition: Partition, offset: int, topic_id: bytes = b"") -> Fetched:
+        """What can be read at once. With an id, it reads no other topic of that name."""
+
+    async def trim(self, positions: Mapping[Partition, int]) -> None:
+        """Delete the records before these."""
 
     def reader(self) -> Reader: ...
 
@@ -157,3 +179,8 @@ class StateView(Protocol):
 
     async def sizes(self) -> dict[bytes, int]:
         """How many entries each index has."""
+
+
+class ShardView(StateView, Protocol):
+    async def overdue(self, until: int) -> list[bytes]:
+        """The indexes that have an entry due by then."""

@@ -9,7 +9,7 @@ import click
 
 from ..backends.settings import Settings, wall_clock_ms
 from ..schemas.errors import FaninError, Invalid, NotFound
-from ..schemas.events import Reason
+from ..schemas.events import DISCARD_REASONS, Reason
 from ..schemas.times import format_time, parse_time
 from ..schemas.topics import WorkerKind
 from .options import PATH, SERVERS, option, with_service, with_settings
@@ -199,7 +199,9 @@ def _time(_context: Any, _option: Any, given: str | None) -> str | None:
     "--reason",
     "reasons",
     multiple=True,
-    type=click.Choice(get_args(Reason)[2:], case_sensitive=False),
+    type=click.Choice(
+        [r for r in get_args(Reason) if r not in DISCARD_REASONS], case_sensitive=False
+    ),
 )
 @click.option("--node", help="Only this node's.")
 @click.option("--since", callback=_time, help="A time, or an age such as 2h.")

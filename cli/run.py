@@ -94,7 +94,7 @@ def run(
     now_ms = wall_clock_ms()
     catalog = _catalog(topics, nodes_path, now_ms)
     for topic, _ in samples:
-        if topic not in catalog.subscriptions:
+        if topic not in catalog.subscriptions().by_topic:
             raise Invalid(f"--topic {topic}: no node in {nodes_path} reads this topic")
     files = [*((topics.events, path) for path in event_paths), *samples]
     report, store = _Report(topics, everything), MemoryStore()

@@ -7,7 +7,7 @@ import signal
 import socket
 import sys
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,6 +28,7 @@ from .logs import start_logging
 log = logging.getLogger(__name__)
 
 LAST_REQUESTS_S = 5
+WATCH_S = 2
 
 
 class _Stores:
@@ -111,11 +112,25 @@ async def _serve(
             signal.signal(number, server.handle_exit)
         listener = _listen(host, port)
         url = _url(host, listener.getsockname()[1])
+        watching = asyncio.create_task(_stop_when_replaced(stores, server))
         async with _demo_traffic(await stores.service()) if demo else nullcontext():
             _announce(settings, url, token_is_stored=not listed_tokens, demo=demo)
             await server.serve([listener])
+        if not watching.cancel():
+            await watching
     finally:
         await stores.close()
+
+
+async def _stop_when_replaced(stores: _Stores, server: uvicorn.Server) -> None:
+    """Raises `Misconfigured` once the deployment has gone, or has nodes that this cannot read."""
+    try:
+        while True:
+            await asyncio.sleep(WATCH_S)
+            with suppress(Unavailable):
+                await (await stores.service()).catalog()
+    finally:
+        server.should_exit = True
 
 
 def _listen(host: str, port: int) -> socket.socket:

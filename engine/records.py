@@ -6,7 +6,7 @@ from typing import Final, final
 from librt.strings import read_u32_le
 from mypy_extensions import i64, mypyc_attr
 
-from ..schemas.events import Reason, salvage_ids
+from ..schemas.events import DISCARD_REASONS, Reason, salvage_ids
 from ..schemas.limits import MAX_EVENT_BYTES, MAX_RECORD_BYTES
 from ..schemas.topics import Topics
 
@@ -78,6 +78,14 @@ def home(key: bytes, partitions: int) -> int:
     return int(_murmur2(key) & 0x7FFFFFFF) % partitions
 
 
+def home_hint(key: bytes) -> int:
+    """Two bytes that give the key's home for any shard count which divides 60,480.
+
+    An entry that is stored under a digest carries this, as it could not otherwise be given a new home.
+    """
+    return home(key, 60_480)
+
+
 def _murmur2(data: bytes) -> i64:
     """Compiled, this takes less time than a call into a library would."""
     length: i64 = len(data)
@@ -114,7 +122,7 @@ def rejection(
         message += "; this is only the start of its value, and the whole record is at its source"
     notes = {"reason": reason, "message": message, "source": record.source, **known}
     own = [(f"fanin.{name}", text.encode(errors="replace")) for name, text in notes.items() if text]
-    topic = topics.discarded if reason in ("duplicate", "late") else topics.dead_letters
+    topic = topics.discarded if reason in DISCARD_REASONS else topics.dead_letters
     # All that one execution has had rejected shares a partition, where `inspect` can find it.
     execution = known.get("executionId")
     return Output(topic, key, value, [*headers, *own], execution.encode() if execution else None)

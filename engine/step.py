@@ -69,6 +69,8 @@ class Step:
         self.changes: Changes = {}
         self.outputs: list[Output] = []
         self.forwards: list[tuple[int, bytes]] = []
+        # By node and version, how many more joins and held events wait on it.
+        self.waiting: dict[tuple[str, int], int] = {}
         # For writing one value after another, without growing a buffer for each.
         self._scratch = BytesWriter()
         # The bytes that it has made, and how many of its inputs it has dealt with.
@@ -114,6 +116,10 @@ class Step:
         self.changes[key] = timed(due, body)
         self.earliest = min(self.earliest, due)
 
+    def count_waiting(self, node_id: str, version: int, change: int) -> None:
+        if version:
+            self.waiting[node_id, version] = self.waiting.get((node_id, version), 0) + change
+
     def publish(self, output: Output) -> None:
         self.outputs.append(output)
         self.size += len(output.key or b"") + len(output.value or b"")
@@ -149,5 +155,5 @@ class Rules(Protocol):
     def migrations(self) -> list[Migration]:
         """The passes that changes of nodes ask for, whether or not they have been made."""
 
-    def sources(self, index: bytes) -> Iterable[str]:
-        """The topics that must have been read up to an entry's time before it is due."""
+    def nodes_feeding(self, index: bytes) -> list[str]:
+        """The nodes whose topics must have been read up to an entry's time before it is due."""

@@ -17,6 +17,7 @@ STATUSES: dict[str, Status] = {name: name for name in get_args(Status)}
 Reason = Literal[
     "duplicate",
     "late",
+    "old_version",
     "invalid_event",
     "unknown_node",
     "inactive_node",
@@ -28,6 +29,8 @@ Reason = Literal[
     "unpublishable",
     "gap",
 ]
+# These are normal, and go to the discarded topic. The others are dead letters.
+DISCARD_REASONS: tuple[Reason, ...] = ("duplicate", "late", "old_version")
 
 
 class Event(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=True, gc=False):

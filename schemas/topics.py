@@ -19,6 +19,7 @@ class Topics:
         self.values = f"{prefix}.values"
         self.internal = f"{prefix}.internal."
         self.nodes = f"{self.internal}nodes"
+        self.canvas = f"{self.internal}canvas"
         self.ticks = f"{self.internal}ticks"
 
     def source(self, kind: WorkerKind) -> str:

@@ -59,7 +59,7 @@ class BaseService(NodeEditing):
         """Raises `Unavailable` unless every store answers."""
 
     @abstractmethod
-    async def _view(self, kind: WorkerKind, shard: int) -> StateView: ...
+    async def view(self, kind: WorkerKind, shard: int) -> StateView: ...
 
     @abstractmethod
     async def _find_result(
@@ -132,13 +132,13 @@ class BaseService(NodeEditing):
         return ShardStatus(0, 0)
 
     async def _views(self, kind: WorkerKind) -> list[StateView]:
-        return [await self._view(kind, shard) for shard in range(self.shards)]
+        return [await self.view(kind, shard) for shard in range(self.shards)]
 
     async def execution(
         self, node_id: str, execution_id: str, wait_s: float = 0
     ) -> Waiting | Ended | None:
         await self._require_known(node_id)
-        view = await self._view("join", home(execution_id.encode(), self.shards))
+        view = await self.view("join", home(execution_id.encode(), self.shards))
         key = slot_key(node_id, execution_id.encode())
         marker_key, loop = ttl_key(key), asyncio.get_running_loop()
         give_up_at = loop.time() + wait_s

@@ -10,6 +10,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ra
 from ..backends.settings import Settings
 from ..engine.nodes.catalog import Catalog, Edit, Write
 from ..engine.nodes.changes import editable_fields, propose
+from ..schemas.canvas import CanvasNode
 from ..schemas.errors import Conflict, Invalid, Stale, TooLarge
 from ..schemas.jsontext import dumps
 from ..schemas.limits import MAX_NODES_BYTES
@@ -43,6 +44,13 @@ class NodeEditing(ABC):
     @abstractmethod
     async def _append(self, write: Write) -> bool:
         """False if another write came first."""
+
+    @abstractmethod
+    async def _positions(self) -> dict[str, Position]:
+        """They are kept apart from the nodes, whose every write each process reads when it starts."""
+
+    @abstractmethod
+    async def _set_position(self, node_id: str, position: Position) -> None: ...
 
     async def nodes(self) -> list[Node]:
         return [plan.node for plan in (await self.catalog()).current.values()]
@@ -112,7 +120,10 @@ class NodeEditing(ABC):
 
     async def set_position(self, node_id: str, position: Position) -> None:
         (await self.catalog()).require(node_id)
-        await self._append(Write(secrets.token_hex(8), [], positions={node_id: position}))
+        await self._set_position(node_id, position)
+
+    async def canvas(self) -> dict[str, CanvasNode]:
+        return (await self.catalog()).canvas(await self._positions())
 
 
 def _at_version(catalog: Catalog, node_id: str, versions: Sequence[int] | None) -> Node:

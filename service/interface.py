@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ..engine.nodes.catalog import Catalog
 from ..engine.records import Headers
+from ..schemas.canvas import CanvasNode
 from ..schemas.commands import Reply, ValuePage
 from ..schemas.events import Event
 from ..schemas.nodes import Node, NodeChange, Position
@@ -102,6 +103,8 @@ class DirectService(Service, Protocol):
     ) -> Node: ...
 
     async def delete_node(self, node_id: str, versions: Sequence[int] | None = None) -> None: ...
+
+    async def canvas(self) -> dict[str, CanvasNode]: ...
 
     async def set_position(self, node_id: str, position: Position) -> None: ...
 

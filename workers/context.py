@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..backends.node_log import NodeLog
-from ..backends.ports import Broker, StateView, WorkingCopy
+from ..backends.ports import Broker, ShardView, WorkingCopy
 from ..backends.shared_call import SharedCall
-from ..engine.joins.arrivals import Unseen
+from ..engine.joins.rules import Readers
 from ..engine.nodes.catalog import Catalog
 from ..engine.step import Rules
 from ..schemas.topics import Topics, WorkerKind
 from .metrics import Metrics
+from .sources import Sources
 
 # A transaction costs as much as a hundred events, so batches are left to grow between commits.
 COMMITS_PER_S = 240
@@ -40,9 +41,9 @@ class Context:
     shards: int
     broker: Broker
     nodes: NodeLog
-    rules: Callable[[Catalog, Unseen], Rules]
+    rules: Callable[[Catalog, Readers], Rules]
     working_copy: Callable[[int], WorkingCopy]
-    view: Callable[[int], StateView]
+    view: Callable[[int], ShardView]
     metrics: Metrics
     pace: Pace = field(default_factory=Pace)
     catching_up: asyncio.Semaphore = field(
@@ -50,10 +51,9 @@ class Context:
     )
     # Set while no rebalance is under way.
     dealt: asyncio.Event = field(default_factory=asyncio.Event)
-    # The partition count of each source. Replaced, never changed in place.
-    partitions: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.sources = Sources(self.kind, self.topics, self.broker, self.nodes)
         # Shards recover together, and one answer sets the clock for them all.
         self.set_clock = SharedCall(self.broker.tick)
 
@@ -61,16 +61,3 @@ class Context:
     def group(self) -> str:
         """Starts the names of the process's groups and transactional ids."""
         return f"{self.topics.prefix}.{self.kind}"
-
-    async def catalog(self) -> Catalog:
-        """The nodes, with every change acknowledged so far. The accumulator has no use for them."""
-        return await self.nodes.catch_up() if self.kind == "join" else self.nodes.catalog
-
-    def sources(self, catalog: Catalog) -> list[str]:
-        return [self.topics.source(self.kind), *catalog.subscriptions]
-
-    async def find_partitions(self, catalog: Catalog) -> dict[str, int]:
-        counts = await self.broker.partitions(self.sources(catalog))
-        if any(self.partitions.get(topic) != count for topic, count in counts.items()):
-            self.partitions = self.partitions | counts
-        return counts

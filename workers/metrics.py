@@ -58,6 +58,11 @@ class Metrics:
                 "branch",
             ),
             "forwards": counter("forwards", "Records sent on to the shard that is their home."),
+            "unclaimed": counter(
+                "unclaimed",
+                "Records that only an old version reads, with no join waiting on it.",
+                "node",
+            ),
             "rejected": counter("rejected", "Discards and dead letters.", "reason"),
         }
         self._results = counter("results", "Joins that ended.", "node", "outcome")

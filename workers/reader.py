@@ -1,195 +1,148 @@
-"""Step 1 of the loop: which partitions a shard reads, and how far it has got in each."""
+"""Step 1 of the loop: a shard's records, a slice at a time, and the checkpoint that follows them.
+
+It reads in two lanes, by turns: the head of every partition, and those that a node reads again from
+their start. `follower.py` says which partitions those are.
+"""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..backends.checkpoint import Checkpoint
 from ..backends.ports import Fetched, Partition
-from ..engine.nodes.catalog import Catalog, Subscription
-from ..engine.records import Output, Record, rejection
-from ..engine.step import SLICE_RECORDS
-from ..schemas.jsontext import dumps
+from ..engine.nodes.catalog import Catalog
+from ..engine.nodes.subscriptions import Subscription
+from ..engine.records import Output, Record
 from .context import Context
+from .follower import Follower
+from .lane import Lane
+
+# While a topic is read again, the head is waited for no longer than this before the other's turn.
+REREAD_POLL_S = 0.01
+
+
+class Progress(NamedTuple):
+    checkpoint: Checkpoint
+    # Dead letters for records that are lost, and the topics whose positions may have gone back.
+    gaps: list[Output]
+    rewound: set[str]
 
 
 class ShardReader:
     def __init__(self, context: Context, shard: int, checkpoint: Checkpoint) -> None:
         self._context = context
-        self._shard = shard
         self.checkpoint = checkpoint
-        self.inbox = Partition(context.topics.inbox(context.kind), shard)
-        checkpoint.positions.setdefault(self.inbox, 0)
-        # Records that were fetched and not yet taken, and the positions after them.
-        self.backlog: list[Record] = []
-        self._fetched_to: dict[Partition, int] = {}
-        # What was fetched beyond those, and is still packed.
-        self._slices: Iterator[Fetched] = iter(())
-        # The partitions in which the last fetch left more to be read.
-        self._behind: set[Partition] = set()
-        self._counts: dict[str, int] | None = None
-        self._gaps: list[Output] = []
+        self.inbox = Partition(context.sources.inbox, shard)
+        self._follower = Follower(context, shard, checkpoint)
+        self._head = self._lane = Lane(context.broker.reader(), self._unpacked)
+        self._reread = Lane(context.broker.reader(), self._unpacked)
+        # The partitions that have floors or rereads, by the origin that their records have.
+        self._uneven: dict[str, Partition] = {}
         self.ends: dict[Partition, int] = {}
-        # Whether the checkpoint has moved in a way that others wait to see.
-        self._unsaved = False
-        self._reader = context.broker.reader()
+        # Whether the checkpoint has moved in a way that other shards wait to see.
+        self.is_unsaved = False
 
     def close(self) -> None:
-        self._reader.close()
-
-    def follow(self, catalog: Catalog) -> None:
-        """Take on the topics that nodes have added, and the partitions that topics have added."""
-        checkpoint, counts = self.checkpoint, self._context.partitions
-        changed = counts is not self._counts
-        if checkpoint.revision < catalog.revision:
-            for topic, readers in catalog.subscriptions.items():
-                if catalog.topic_revision(topic) > checkpoint.revision:
-                    self._subscribe(topic, list(readers.values()))
-                    changed = self._unsaved = True
-            checkpoint.revision = catalog.revision
-        if changed:
-            self._counts, self.backlog, self._slices, self._behind = counts, [], iter(()), set()
-            self._forget_deleted(counts)
-            own = [
-                partition
-                for topic in self._context.sources(catalog)
-                for partition in self._own(topic, counts.get(topic, 0))
-            ]
-            self._fetched_to = {
-                p: checkpoint.positions.setdefault(p, 0) for p in [*own, self.inbox]
-            }
+        self._head.close()
+        self._reread.close()
 
     @property
     def is_behind(self) -> bool:
-        return bool(self._behind)
+        return self._head.is_behind
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._lane.records or self._follower.gaps) or self.is_unsaved
 
     async def fetch(self, wait_s: float, wake: asyncio.Future[None], *, large: bool) -> bool:
-        """Fetch, if all of the last fetch has been taken. True if that brought records."""
-        if self.has_work():
+        """Turn to the next lane, and fetch unless it has records left. True if that brought any."""
+        if self._reread.is_assigned and self._lane is self._head and not large:
+            self._lane, wait_s = self._reread, 0
+        else:
+            self._lane = self._head
+            if self._reread.is_assigned and not large:
+                wait_s = 0 if self._reread.records else min(wait_s, REREAD_POLL_S)
+        if self._lane.records:
             return False
-        behind = sorted(self._behind) if large else []
-        self._slices = await self._reader.fetch(self._fetched_to, wait_s, wake, behind)
-        self._behind = set()
-        self._unpack()
-        return bool(self.backlog)
+        await self._lane.fetch(0 if self.has_work else wait_s, wake, large=large)
+        self._note_taken()
+        return bool(self._lane.records)
+
+    async def follow(self, catalog: Catalog) -> None:
+        """Take on what has changed in the nodes and the sources."""
+        if self._follower.is_current(catalog):
+            return
+        checkpoint, before = self.checkpoint, self.checkpoint.snapshot()
+        await self._follower.follow(catalog)
+        self.is_unsaved |= (
+            before.topics != checkpoint.topics
+            or before.positions != checkpoint.positions
+            or before.revision < catalog.bindings_revision
+        )
+        topic_ids = self._follower.topics_to_read()
+        heads = {p: offset for p, offset in checkpoint.positions.items() if p.topic in topic_ids}
+        self._head.assign(heads, topic_ids)
+        self._assign_rereads()
 
     def next_slice(self, most: int) -> list[Record]:
-        return self.backlog[:most]
+        return self._lane.records[:most]
+
+    def readers_of(self, record: Record) -> Sequence[Subscription]:
+        """The subscriptions that are to get this record of the present lane."""
+        assert self._follower.subscriptions is not None
+        everyone = self._follower.subscriptions.by_topic[record.topic]
+        if (partition := self._uneven.get(record.origin)) is None:
+            return everyone
+        rereads, at = self.checkpoint.rereads.get(partition, {}), record.offset
+        if self._lane is self._reread:
+            return [s for s in everyone if s.name in rereads and at >= rereads[s.name]]
+        floors = self.checkpoint.floors.get(partition, {})
+        return [s for s in everyone if s.name not in rereads and at >= floors.get(s.name, 0)]
 
     def consume(self, count: int) -> int:
         """Returns how many came from a source. The inbox's were counted where they were first read."""
-        from_sources = sum(record.topic != self.inbox.topic for record in self.backlog[:count])
-        del self.backlog[:count]
-        self._unpack()
+        from_sources = sum(
+            record.topic != self.inbox.topic for record in self._lane.records[:count]
+        )
+        self._lane.consume(count)
         return from_sources
 
-    def take_gaps(self) -> list[Output]:
-        gaps, self._gaps = self._gaps, []
-        return gaps
-
     def put_back(self) -> None:
-        """Drop what was fetched and not taken. It will be fetched again."""
-        self._fetched_to = self._taken_to()
-        self.backlog, self._slices = [], iter(())
+        """Drop what was fetched at the head and not taken. It will be fetched again."""
+        self._head.put_back()
 
-    def has_work(self) -> bool:
-        return bool(self.backlog or self._gaps) or self._unsaved
+    def close_batch(self) -> Progress:
+        """What is to be committed with the records that have been taken."""
+        self._note_taken()
+        follower = self._follower
+        progress = Progress(self.checkpoint.snapshot(), follower.gaps, follower.rewound)
+        follower.gaps, follower.rewound, self.is_unsaved = [], set(), False
+        return progress
 
-    def _unpack(self) -> bool:
-        """If the backlog is empty, put the next of what was fetched in it. False if it stays empty."""
-        if self.backlog:
-            return True
-        for fetched in self._slices:
-            partition = fetched.partition
-            if partition != self.inbox and not all(record.exact_time for record in fetched.records):
-                self._stamp(fetched.records)
-            self.backlog += fetched.records
-            self._fetched_to[partition] = fetched.end
-            self.ends[partition] = fetched.high_watermark
-            (self._behind.add if fetched.end < fetched.readable else self._behind.discard)(
-                partition
-            )
-            if fetched.lost:
-                self._note_gap(partition, fetched.start, fetched.end)
-            if not fetched.records and fetched.end != fetched.start:
-                # Only control records. The round of another shard may be waiting for a source.
-                self.checkpoint.positions[partition] = fetched.end
-                self._unsaved |= partition != self.inbox
-            # Only small remainders are gathered: a partition's next slice may be of large records.
-            if self.backlog and (
-                fetched.end < fetched.readable or len(self.backlog) >= SLICE_RECORDS
-            ):
-                break
-        return bool(self.backlog)
+    def _note_taken(self) -> None:
+        """Between transactions, this passes only over offsets that hold nothing to take."""
+        rereading = len(self.checkpoint.rereads)
+        self._follower.positions.advance(self._head.taken_to(), self._reread.taken_to())
+        if len(self.checkpoint.rereads) != rereading:
+            self._assign_rereads()
 
-    def next_checkpoint(self) -> Checkpoint:
-        """With the positions moved up to the backlog."""
-        positions, floors = self.checkpoint.positions, self.checkpoint.floors
-        positions.update(self._taken_to())
-        for partition in [p for p in floors if max(floors[p].values()) <= positions[p]]:
-            del floors[partition]
-        self._unsaved = False
-        return self.checkpoint.snapshot()
+    def _assign_rereads(self) -> None:
+        checkpoint, topic_ids = self.checkpoint, self._follower.topics_to_read()
+        starts = {p: min(own.values()) for p, own in checkpoint.rereads.items()}
+        self._reread.assign({p: at for p, at in starts.items() if p.topic in topic_ids}, topic_ids)
+        self._uneven = {str(p): p for p in (*checkpoint.floors, *checkpoint.rereads)}
 
-    def unseen(self, subscription: Subscription, record: Record) -> bool:
-        if not self.checkpoint.floors:
-            return True
-        partition = Partition(record.topic, int(record.origin.rpartition(":")[2]))
-        return record.offset >= self.checkpoint.floors.get(partition, {}).get(subscription.name, 0)
-
-    def progress(self) -> dict[Partition, int]:
-        return {partition: self.checkpoint.positions[partition] for partition in self._fetched_to}
-
-    def _taken_to(self) -> dict[Partition, int]:
-        waiting = {record.origin: record.offset for record in reversed(self.backlog)}
-        return {p: waiting.get(str(p), end) for p, end in self._fetched_to.items()}
-
-    def _forget_deleted(self, counts: dict[str, int]) -> None:
-        """If such a topic is made again, its offsets start again."""
-        for partition, position in self.checkpoint.positions.items():
-            if position and counts.get(partition.topic) == 0:
-                if (end := self.ends.pop(partition, 0)) > position:
-                    self._note_gap(partition, position, end)
-                self.checkpoint.positions[partition] = 0
-                self.checkpoint.floors.pop(partition, None)
-                self._unsaved = True
-
-    def _stamp(self, records: list[Record]) -> None:
-        """A producer's clock is not to be trusted, so such records count from when they are read."""
-        now_ms = self._context.broker.now_ms()
-        for record in records:
-            if not record.exact_time:
-                record.at = now_ms
-
-    def _own(self, topic: str, count: int) -> list[Partition]:
-        return [Partition(topic, n) for n in range(self._shard, count, self._context.shards)]
-
-    def _subscribe(self, topic: str, readers: list[Subscription]) -> None:
-        """Go back to where the new readers start, and note where the others have got to."""
-        checkpoint = self.checkpoint
-        known = [p for p in checkpoint.positions if p.topic == topic]
-        written = self._own(topic, max(len(reader.starts) for reader in readers))
-        for partition in sorted({*known, *written}):
-            position = checkpoint.positions.get(partition, 0)
-            floors = checkpoint.floors.pop(partition, {})
-            for reader in readers:
-                if reader.revision <= checkpoint.revision:
-                    floors[reader.name] = max(floors.get(reader.name, 0), position)
-                else:
-                    floors[reader.name] = next(iter(reader.starts[partition.number :]), 0)
-            position = checkpoint.positions[partition] = min(floors.values())
-            if ahead := {name: floor for name, floor in floors.items() if floor > position}:
-                checkpoint.floors[partition] = ahead
-
-    def _note_gap(self, partition: Partition, start: int, end: int) -> None:
-        if end > start:
-            message = (
-                f"offsets {start} to {end - 1} of {partition} were removed before fanin read them"
-            )
-        else:
-            message = (
-                f"{partition} was cut back or made anew: fanin was at {start}, and is at {end}"
-            )
-            self.checkpoint.floors.pop(partition, None)
-        gap = {"topic": partition.topic, "partition": partition.number, "from": start, "to": end}
-        record = Record(partition.topic, str(partition), start, 0, None, dumps(gap))
-        self._gaps.append(rejection(self._context.topics, record, "gap", message))
+    def _unpacked(self, fetched: Fetched) -> None:
+        self.ends[fetched.partition] = fetched.high_watermark
+        if fetched.lost:
+            self._follower.note_loss(fetched)
+        if fetched.partition == self.inbox:
+            return
+        # If it had only control records, the round of another shard may still be waiting for those.
+        self.is_unsaved |= not fetched.records and fetched.end > fetched.start
+        if not all(record.exact_time for record in fetched.records):
+            # A producer's clock is not to be trusted, so such records count from when they are read.
+            now_ms = self._context.broker.now_ms()
+            for record in fetched.records:
+                if not record.exact_time:
+                    record.at = now_ms

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..backends.checkpoint import CHECKPOINT_KEY, Checkpoint, decode_checkpoint
 from ..backends.ports import Broker, Fenced, Partition, WorkingCopy
+from ..engine.sources import State
 from ..engine.state import Changes
 from ..schemas.errors import Unavailable
 from .context import Context
@@ -14,14 +15,20 @@ log = logging.getLogger(__name__)
 
 # How long to wait for a commit's control record to make its records readable.
 _COMMIT_WAIT_S = 0.02
+# Of a tombstone that changes nothing, and is written to find the changelog's end.
+_PROBE_KEY = b"recovery"
 
 
 async def restore(context: Context, changelog: Partition, copy: WorkingCopy) -> Checkpoint:
     """Bring Redis level with the changelog. The shard's earlier producers must have been fenced."""
     broker = context.broker
+    # The shard must act on no view of its topics that is older than its checkpoint.
+    await context.sources.survey()
+    if (node_log := context.nodes.source).state is not State.PRESENT:
+        raise Unavailable(f"{context.topics.nodes} {node_log.effects.words}")
     claim = await copy.claim()
-    # Not the last stable offset, which can still be below a commit that has returned.
-    end = (await broker.high_watermarks([changelog]))[changelog]
+    # A leader that has been replaced would still tell where its log ends, but it can acknowledge no write.
+    end = await broker.append(changelog, _PROBE_KEY, None) + 1
     # The copy's age must not rest on this machine's clock, which may have just been set.
     await context.set_clock()
     retention_ms = await broker.tombstone_retention_ms(changelog.topic)
@@ -74,7 +81,7 @@ class _Tail:
             if fetched.end == self.position:
                 await asyncio.sleep(_COMMIT_WAIT_S)
             self.position = fetched.end
-            if fetched.records:
-                self.last_key = fetched.records[-1].key
-                return {record.key: record.value for record in fetched.records if record.key}
+            if records := [record for record in fetched.records if record.key != _PROBE_KEY]:
+                self.last_key = records[-1].key
+                return {record.key: record.value for record in records if record.key}
         return {}

@@ -6,16 +6,21 @@ and the sweep. A crash before step 5 leaves nothing. A crash after it leaves Red
 """
 
 import asyncio
+import logging
 from collections.abc import Callable, Iterable
 from functools import partial
 
 from ..backends.checkpoint import CHECKPOINT_KEY, Checkpoint, encode_checkpoint
 from ..backends.ports import FETCH_BYTES, Partition, Producer, WorkingCopy
-from ..engine.records import Output, unpublishable
+from ..engine.records import Output, header, unpublishable
 from ..engine.step import Loads, Stats, Step
 from ..engine.write_buffer import WriteBuffer
 from .batch_sizer import BatchSizer
+from .census import Census
 from .context import Context
+from .reader import ShardReader
+
+log = logging.getLogger(__name__)
 
 # A transaction is closed once it has made so much: about twice what a fetch brings.
 TRANSACTION_BYTES = 2 * FETCH_BYTES
@@ -33,18 +38,19 @@ class Transactor:
         producer: Producer,
         copy: WorkingCopy,
         sizer: BatchSizer,
-        saved: Checkpoint,
-        next_checkpoint: Callable[[], Checkpoint],
+        reader: ShardReader,
+        census: Census,
     ) -> None:
         self._context = context
         self._shard = shard
         self._producer = producer
         self._copy = copy
         self._sizer = sizer
-        self._next_checkpoint = next_checkpoint
+        self._reader = reader
+        self._census = census
         self._changelog = Partition(context.topics.changelog(context.kind), shard)
         # As last committed and stored.
-        self.saved = saved
+        self.saved: Checkpoint = reader.checkpoint.snapshot()
         self.commits = 0
 
     async def transact(self, jobs: Iterable[Job], most_bytes: int = TRANSACTION_BYTES) -> None:
@@ -66,13 +72,18 @@ class Transactor:
                 # 4 Step: the rules run to the end of the slice, or until they need more state.
                 keys = next(rules, None)
             buffer.add(step)
+            self._census.add(step.waiting)
             await producer.add(step.outputs + self._forwards(step), refused)
             taken += step.taken
             if buffer.size > most_bytes or taken >= self._sizer.batch:
                 break
 
-        checkpoint = self._next_checkpoint()
-        assert checkpoint.follows(self.saved), "a position went back, and would be read twice"
+        checkpoint, gaps, rewound = self._reader.close_batch()
+        assert checkpoint.topics_behind(self.saved) <= rewound, "records would be read twice"
+        if gaps:
+            stats.counts["rejected", "gap"] += len(gaps)
+            await producer.add(gaps, refused)
+        buffer.changes |= self._census.take_changes()
         # Recovery takes a changelog that ends with a checkpoint to end with a whole transaction.
         assert CHECKPOINT_KEY not in buffer.changes, "the checkpoint must be the last change"
         buffer.changes[CHECKPOINT_KEY] = encode_checkpoint(checkpoint)
@@ -84,6 +95,8 @@ class Transactor:
             assert position > copy.position, "Redis is ahead of the changelog"
             # 6 Store: the same changes in Redis, if that is still where this shard left it.
             await copy.store(buffer.changes, position, context.broker.now_ms())
+        for gap in gaps:
+            log.warning("%s", (header(gap.headers, "fanin.message") or b"").decode())
         self.saved = checkpoint
         self.commits += 1
 

@@ -4,44 +4,55 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..engine.nodes.catalog import Catalog
+from ..backends.targets import Watermark
+from ..engine.nodes.subscriptions import Subscription
 
 MAX_PENDING = 64
 
 
-class Watermark(NamedTuple):
-    time_ms: int
-    # The topic's newest subscription at the time. A newer one may have it read again from the start.
+class Advance(NamedTuple):
+    """What a round found in all checkpoints. It holds for a shard once that has read its inbox so far."""
+
+    inbox_end: int
+    watermarks: dict[str, Watermark]
+    # No shard will read a record with older nodes than those of this revision.
     revision: int
 
 
 class Watermarks:
-    def __init__(self) -> None:
+    def __init__(self, own_topic: str) -> None:
+        self._own_topic = own_topic
         self._reached: dict[str, Watermark] = {}
-        self._pending: deque[tuple[int, dict[str, Watermark]]] = deque()
-        self.furthest_ms = -1
+        self._pending: deque[Advance] = deque()
+        self.revision = 0
 
-    def advance(self, inbox_end: int, watermarks: dict[str, Watermark]) -> None:
-        """These hold once the inbox has been read up to this offset."""
+    @property
+    def own_ms(self) -> int:
+        """Every entry waits for fanin's own topic, so none is due that is later than this."""
+        watermark = self._reached.get(self._own_topic)
+        return watermark.time_ms if watermark else -1
+
+    def expect(self, advance: Advance) -> None:
         if len(self._pending) >= MAX_PENDING:
-            watermarks = self._pending.pop()[1] | watermarks
-        self._pending.append((inbox_end, watermarks))
+            earlier = self._pending.pop().watermarks
+            advance = advance._replace(watermarks=earlier | advance.watermarks)
+        self._pending.append(advance)
 
     def reach(self, inbox_position: int) -> bool:
-        """Whether any watermark has moved."""
-        moved = False
-        while self._pending and self._pending[0][0] <= inbox_position:
-            self._reached |= self._pending.popleft()[1]
-            self.furthest_ms = max(watermark.time_ms for watermark in self._reached.values())
-            moved = True
-        return moved
+        """Whether anything has advanced."""
+        advanced = False
+        while self._pending and self._pending[0].inbox_end <= inbox_position:
+            _, watermarks, revision = self._pending.popleft()
+            self._reached |= watermarks
+            self.revision, advanced = max(self.revision, revision), True
+        return advanced
 
-    def of(self, topics: Iterable[str], catalog: Catalog) -> int:
-        """The time up to which all of these have been seen; -1 if none is known."""
-        known = [(topic, self._reached.get(topic)) for topic in topics]
-        return min(
-            watermark.time_ms
-            if watermark and watermark.revision == catalog.topic_revision(topic)
-            else -1
-            for topic, watermark in known
-        )
+    def of(self, subscriptions: Iterable[Subscription]) -> int:
+        """The time up to which these and fanin's own topic have been seen; -1 if none is known."""
+        time_ms = self.own_ms
+        for subscription in subscriptions:
+            watermark = self._reached.get(subscription.topic)
+            if watermark is None or not watermark.covers(subscription):
+                return -1
+            time_ms = min(time_ms, watermark.time_ms)
+        return time_ms

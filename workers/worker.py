@@ -11,7 +11,6 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wai
 from ..backends.kafka.broker import KafkaBroker
 from ..backends.kafka.deployment import open_deployment
 from ..backends.kafka.group import stay_in_group
-from ..backends.node_log import NodeLog
 from ..backends.ports import Partition
 from ..backends.redis.server import RedisServer
 from ..backends.redis.shards import RedisCopy, RedisView
@@ -22,6 +21,7 @@ from ..engine.accumulator.rules import AccumulatorRules
 from ..engine.joins.rules import JoinRules
 from ..schemas.errors import Unavailable
 from ..schemas.topics import WorkerKind
+from .chores import DISCOVER_S, discover, every, trim_inboxes
 from .context import Context
 from .metrics import Metrics
 from .probes import Probes
@@ -31,9 +31,9 @@ from .supervisor import ShardSupervisor
 log = logging.getLogger(__name__)
 
 BEAT_S = 0.1
-DISCOVER_S = 1.0
 PROGRESS_S = 0.5
 COUNT_S = 5.0
+HOLDS_S = 2.0
 TRIM_S = 30.0
 
 T = TypeVar("T")
@@ -84,13 +84,12 @@ class Worker:
             log.info("this install is not compiled: with a C compiler, it would be much faster")
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(rounds.run())
-            tasks.create_task(_every(DISCOVER_S, partial(self._discover, context)))
-            tasks.create_task(_every(PROGRESS_S, partial(self._show_progress, context, supervisor)))
+            tasks.create_task(every(DISCOVER_S, partial(self._discover, context)))
+            tasks.create_task(every(PROGRESS_S, partial(self._show_progress, context, supervisor)))
             if self._kind == "join":
-                tasks.create_task(
-                    _every(COUNT_S, partial(self._count_waiting, context, supervisor))
-                )
-            tasks.create_task(_every(TRIM_S, partial(self._trim, supervisor)))
+                tasks.create_task(every(COUNT_S, partial(self._count_waiting, context, supervisor)))
+            tasks.create_task(every(HOLDS_S, rounds.log_holds))
+            tasks.create_task(every(TRIM_S, partial(self._trim, context, supervisor)))
             await _until_reached(
                 partial(stay_in_group, self._broker.cluster, owners, inbox, supervisor.deal)
             )
@@ -107,14 +106,13 @@ class Worker:
             settings.topics,
             deployment.shards,
             broker,
-            nodes if kind == "join" else NodeLog(broker, settings.topics),
+            nodes,
             JoinRules if kind == "join" else lambda *_: AccumulatorRules(settings.topics),
             lambda shard: RedisCopy(*where, shard, deployment.id),
             lambda shard: RedisView(*where, shard, deployment.id),
             self._metrics,
         )
         await _until_reached(broker.tick)
-        await _until_reached(partial(context.find_partitions, context.nodes.catalog))
         return context
 
     async def _connect_redis(self) -> None:
@@ -127,9 +125,9 @@ class Worker:
             await asyncio.sleep(BEAT_S)
 
     async def _discover(self, context: Context) -> None:
-        """New nodes, the topics that they read, and partitions added to any topic in use."""
-        await context.find_partitions(await context.catalog())
-        await self._broker.partitions(self._broker.cluster.known_topics())
+        await discover(context)
+        # For the partitions that have been added to the topics that results go to.
+        await self._broker.partitions(self._broker.cluster.directory.topics())
 
     async def _show_progress(self, context: Context, supervisor: ShardSupervisor) -> None:
         self._metrics.lag.clear()
@@ -146,19 +144,9 @@ class Worker:
         views = [context.view(shard.number) for shard in supervisor.running]
         self._metrics.show_waiting(await count_waiting(views, context.nodes.catalog))
 
-    async def _trim(self, supervisor: ShardSupervisor) -> None:
+    async def _trim(self, context: Context, supervisor: ShardSupervisor) -> None:
         self._shown = {}  # a group's offsets expire unless they are committed now and then
-        saved = {s.reader.inbox: s.saved.positions[s.reader.inbox] for s in supervisor.running}
-        await self._broker.trim({inbox: offset for inbox, offset in saved.items() if offset})
-
-
-async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        await asyncio.sleep(seconds)
-        try:
-            await chore()
-        except Unavailable as error:
-            log.warning("%s", error)
+        await trim_inboxes(context, supervisor.running)
 
 
 async def _until_reached(attempt: Callable[[], Awaitable[T]]) -> T:

@@ -19,26 +19,12 @@ class ListedOffset(NamedTuple):
     offset: int
 
 
-class FetchedBytes(NamedTuple):
-    code: int
-    high_watermark: int
-    stable_offset: int
-    # The producer and the first offset of each aborted transaction among the batches.
-    aborted: list[tuple[int, int]]
-    batches: bytes
-
-
 def produced(row: Row) -> Produced:
     return Produced(*row[:3])
 
 
 def listed_offset(row: Row) -> ListedOffset:
     return ListedOffset(*row[:3])
-
-
-def fetched_bytes(row: Row) -> FetchedBytes:
-    code, high_watermark, stable_offset, _log_start, aborted, *_, batches = row
-    return FetchedBytes(code, high_watermark, stable_offset, aborted or [], batches or b"")
 
 
 def error_code(row: Row) -> int:

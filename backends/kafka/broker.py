@@ -5,16 +5,18 @@ from collections.abc import Collection, Mapping
 from aiokafka.protocol.admin import DeleteRecordsRequest, DescribeGroupsRequest
 from aiokafka.protocol.commit import OffsetCommitRequest
 
+from ...engine.sources import Observation
 from ...schemas.errors import Misconfigured, Unavailable
 from ...schemas.topics import WorkerKind
 from ..ports import Fetched, Partition
 from ..settings import DEFAULT_SHARDS, Settings, wall_clock_ms
-from . import provision, reading
+from . import offsets, provision, reading
 from .answers import Produced, error_code, produced
 from .cluster import REQUEST_TIMEOUT_MS, Cluster, Denied, by_partition, by_topic
+from .offsets import EARLIEST, LATEST, list_offsets
 from .packing import Batch
 from .producing import produce_request
-from .reading import EARLIEST, LATEST, KafkaReader, list_offsets
+from .reading import KafkaReader
 from .transactions import KafkaProducer
 
 
@@ -58,21 +60,22 @@ class KafkaBroker:
         return answer
 
     async def partitions(self, topics: Collection[str]) -> dict[str, int]:
-        return await self.cluster.refresh(topics)
+        """As one broker has them: 0 for a topic that is missing, and no count for one that is hidden."""
+        return await self.cluster.directory.refresh(topics)
 
     async def all_partitions(self, topics: Collection[str]) -> list[Partition]:
         counts = await self.partitions(topics)
         return [Partition(topic, n) for topic in sorted(counts) for n in range(counts[topic])]
 
+    async def survey(self, topics: Collection[str]) -> dict[str, Observation]:
+        return await self.cluster.directory.survey(topics)
+
     async def high_watermarks(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        await self.cluster.directory.confirm(partitions)
         return await list_offsets(self.cluster, partitions, LATEST)
 
     async def log_ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        # A former leader would answer the first too, so only the second shows that it still leads.
-        appended = await reading.appended_ends(self.cluster, partitions)
-        return {
-            p: max(end, appended[p]) for p, end in (await self.high_watermarks(partitions)).items()
-        }
+        return await offsets.log_ends(self.cluster, partitions)
 
     async def stable_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         return await list_offsets(self.cluster, partitions, LATEST, committed=True)
@@ -89,8 +92,8 @@ class KafkaBroker:
         found = await list_offsets(self.cluster, partitions, max(time_ms, 0))
         return {p: offset if offset >= 0 else ends[p] for p, offset in found.items()}
 
-    async def read(self, partition: Partition, offset: int) -> Fetched:
-        return await reading.read(self.cluster, partition, offset)
+    async def read(self, partition: Partition, offset: int, topic_id: bytes = b"") -> Fetched:
+        return await reading.read(self.cluster, partition, offset, topic_id)
 
     def reader(self) -> KafkaReader:
         return KafkaReader(self.cluster)
@@ -126,7 +129,7 @@ class KafkaBroker:
         """Make sure of a topic that is about to be written to."""
         if topic.startswith(self.topics.internal):
             # Making one of these again would hide that what it held is lost.
-            await self.cluster.refresh([topic])
+            await self.cluster.directory.refresh([topic])
             return
         spec = self.specs("join", "accumulator").get(topic, provision.result_spec(self.shards))
         await provision.create_missing(self.cluster, {topic: spec})

@@ -1,4 +1,4 @@
-"""Where the brokers and the partitions' leaders are, and connections to them."""
+"""Connections to the brokers, and requests to whichever of them can answer."""
 
 import asyncio
 import random
@@ -9,18 +9,20 @@ from typing import Any, TypeVar
 from aiokafka import errors
 from aiokafka.conn import AIOKafkaConnection, collect_hosts
 from aiokafka.protocol.coordination import FindCoordinatorRequest
-from aiokafka.protocol.metadata import MetadataRequest
 
 from ...schemas.errors import Misconfigured, Unavailable
 from ..ports import Partition
 from ..settings import Settings, wall_clock_ms
 from .answers import Row
+from .directory import Directory
+from .metadata import Address, Metadata, MetadataRequest
 from .security import security_options
 
 REQUEST_TIMEOUT_MS = 8000
 CONNECT_TIMEOUT_S = 4
 
-Address = tuple[str, int]
+_NEWER_ERRORS = {100: "UNKNOWN_TOPIC_ID", 103: "INCONSISTENT_TOPIC_ID"}
+
 T = TypeVar("T")
 
 
@@ -29,7 +31,9 @@ class Denied(Unavailable):
 
 
 def error_name(code: int) -> str:
-    return str(errors.for_code(code).message) if code in errors.kafka_errors else f"error {code}"
+    if code in errors.kafka_errors:
+        return str(errors.for_code(code).message)
+    return _NEWER_ERRORS.get(code, f"error {code}")
 
 
 def by_topic(rows: Mapping[Partition, tuple[Any, ...]]) -> list[tuple[str, list[tuple[Any, ...]]]]:
@@ -103,11 +107,10 @@ class Cluster:
         except ValueError:
             raise Misconfigured(f"FANIN_KAFKA must be host:port,...: {self.servers}") from None
         self.client_options = self.options | {"bootstrap_servers": hosts, "client_id": "fanin"}
-        self.brokers: dict[int, Address] = {}
+        self.directory = Directory(self._metadata)
         self.clock_offset_ms = 0
         self.control = self.channel()
         self._answering: Address | None = None
-        self._leaders: dict[str, list[int]] = {}
 
     def now_ms(self) -> int:
         return wall_clock_ms() + self.clock_offset_ms
@@ -117,10 +120,13 @@ class Cluster:
 
     async def ask_any(self, request: Any) -> Any:
         """For requests that are safe to repeat, and that every broker can answer."""
-        others = list({*self.brokers.values(), *self.seeds} - {self._answering})
-        random.shuffle(others)
+        # One that the others no longer list may be cut off, and so comes last even if it is a seed.
+        listed = list(self.directory.brokers.values())
+        addresses = random.sample(listed, len(listed)) + random.sample(self.seeds, len(self.seeds))
+        if self._answering in listed:
+            addresses.insert(0, self._answering)
         failure = Unavailable()
-        for address in [self._answering, *others] if self._answering else others:
+        for address in dict.fromkeys(addresses):
             try:
                 response = await self.control.send(address, request)
             except Unavailable as error:
@@ -130,45 +136,19 @@ class Cluster:
                 return response
         raise failure
 
-    async def refresh(self, topics: Collection[str]) -> dict[str, int]:
-        """Partition counts: 0 for a missing topic. One that may not be described is left out."""
-        response = await self.ask_any(
-            MetadataRequest(list(topics), allow_auto_topic_creation=False)
+    async def _metadata(self, address: Address | None, topics: Collection[str]) -> Metadata:
+        request = MetadataRequest(topics)
+        answer: Metadata = await (
+            self.control.send(address, request) if address else self.ask_any(request)
         )
-        self.brokers = {node: (host, port) for node, host, port, *_ in response.brokers}
-        if self._answering not in (*self.brokers.values(), *self.seeds):
-            self._answering = None
-        counts = {}
-        for code, topic, _, partitions in response.topics:
-            self._leaders.pop(topic, None)
-            if partitions:
-                self._leaders[topic] = [row[2] for row in sorted(partitions, key=lambda r: r[1])]
-            if partitions or code == errors.UnknownTopicOrPartitionError.errno:
-                counts[topic] = len(partitions)
-        return counts
-
-    def known_partitions(self, topic: str) -> int:
-        return len(self._leaders.get(topic, ()))
-
-    def known_topics(self) -> list[str]:
-        return list(self._leaders)
-
-    def forget(self, topic: str) -> None:
-        """After an error, so that the next use looks for the topic's leaders again."""
-        self._leaders.pop(topic, None)
-
-    def known_leader(self, partition: Partition) -> Address | None:
-        leaders = self._leaders.get(partition.topic, ())
-        return (
-            self.brokers.get(leaders[partition.number]) if partition.number < len(leaders) else None
-        )
+        return answer
 
     async def by_leader(self, rows: Mapping[Partition, T]) -> dict[Address, dict[Partition, T]]:
-        if unknown := {p.topic for p in rows if self.known_leader(p) is None}:
-            await self.refresh(unknown)
+        if unknown := {p.topic for p in rows if self.directory.leader(p) is None}:
+            await self.directory.refresh(unknown)
         grouped: dict[Address, dict[Partition, T]] = defaultdict(dict)
         for partition, row in rows.items():
-            if (leader := self.known_leader(partition)) is None:
+            if (leader := self.directory.leader(partition)) is None:
                 raise Unavailable(f"Kafka has no leader for {partition}")
             grouped[leader][partition] = row
         return grouped
@@ -187,13 +167,13 @@ class Cluster:
             responses = [await sends[0]] if len(sends) == 1 else await asyncio.gather(*sends)
         except Unavailable:
             for partition in rows:
-                self.forget(partition.topic)
+                self.directory.forget(partition.topic)
             raise
         return by_partition((topic for response in responses for topic in response.topics), answer)
 
     def check(self, partition: Partition, code: int) -> None:
         if code:
-            self.forget(partition.topic)
+            self.directory.forget(partition.topic)
             raise Unavailable(f"Kafka answered {error_name(code)} for {partition}")
 
     async def coordinator(self, key: str, *, of_transaction: bool) -> Address:
@@ -203,4 +183,5 @@ class Cluster:
         return found.host, found.port
 
     def close(self) -> None:
+        self.directory.close()
         self.control.close()

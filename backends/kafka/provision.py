@@ -12,7 +12,7 @@ from ...schemas.limits import DAY_MS, MAX_RECORD_BYTES, MIB
 from ...schemas.topics import Topics, WorkerKind
 from ..ports import Partition
 from .cluster import REQUEST_TIMEOUT_MS, Cluster, Denied, error_name
-from .reading import LATEST, list_offsets
+from .offsets import LATEST, list_offsets
 
 _TOPIC_RESOURCE = 2
 _MAX_BYTES = "max.message.bytes"
@@ -34,6 +34,11 @@ class Spec(NamedTuple):
 
 def nodes_spec() -> Spec:
     return Spec(1, _KEPT | _ROOMY, {}, fixed_partitions=True)
+
+
+def canvas_spec() -> Spec:
+    # Only a segment that has been rolled is compacted.
+    return Spec(1, _COMPACTED, {"segment.ms": "3600000", **_SMALL_SEGMENTS})
 
 
 def result_spec(shards: int) -> Spec:
@@ -61,13 +66,13 @@ def specs(topics: Topics, shards: int, kind: WorkerKind) -> dict[str, Spec]:
 
 
 async def create_missing(cluster: Cluster, wanted: dict[str, Spec]) -> None:
-    counts = await cluster.refresh(wanted)
+    counts = await cluster.directory.refresh(wanted)
     if hidden := sorted(wanted.keys() - counts.keys()):
         raise Denied(f"Kafka does not let this user describe {', '.join(hidden)}")
     missing = {topic: spec for topic, spec in wanted.items() if not counts[topic]}
     if not missing:
         return
-    replicas = min(3, len(cluster.brokers))
+    replicas = min(3, len(cluster.directory.brokers))
     durable = {"min.insync.replicas": str(min(2, replicas))}
     rows: list[tuple[object, ...]] = [
         (topic, spec.partitions, replicas, [], [*(durable | spec.initial | spec.required).items()])
@@ -92,7 +97,7 @@ async def create_missing(cluster: Cluster, wanted: dict[str, Spec]) -> None:
     reraise=True,
 )
 async def _wait_for_leaders(cluster: Cluster, topics: Collection[str]) -> None:
-    counts = await cluster.refresh(topics)
+    counts = await cluster.directory.refresh(topics)
     partitions = [Partition(t, number) for t in topics for number in range(counts.get(t) or 1)]
     await list_offsets(cluster, partitions, LATEST)
 
@@ -109,7 +114,7 @@ async def describe(cluster: Cluster, topics: Collection[str]) -> dict[str, dict[
 
 async def unsafe_settings(cluster: Cluster, wanted: dict[str, Spec]) -> list[str]:
     """What is wrong with topics that exist, each with its fix."""
-    counts, configs = await cluster.refresh(wanted), await describe(cluster, wanted)
+    counts, configs = await cluster.directory.refresh(wanted), await describe(cluster, wanted)
     return [
         problem
         for topic, spec in wanted.items()

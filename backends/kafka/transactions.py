@@ -19,7 +19,8 @@ from ...schemas.errors import Unavailable
 from ...schemas.topics import Topics
 from ..ports import Fenced, OnRefused, Partition
 from .answers import error_code, produced
-from .cluster import Address, Cluster, Denied, by_partition, error_name
+from .cluster import Cluster, Denied, by_partition, error_name
+from .metadata import Address
 from .packing import Batch, Lanes
 from .producing import produce_request
 
@@ -94,9 +95,9 @@ class KafkaProducer:
         self._channel.close()
 
     async def _partitions(self, topic: str) -> int:
-        if not self._cluster.known_partitions(topic):
+        if not self._cluster.directory.partitions(topic):
             await self._create(topic)
-        if count := self._cluster.known_partitions(topic):
+        if count := self._cluster.directory.partitions(topic):
             return count
         raise Unavailable(f"Kafka has no leader for {topic}")
 

@@ -26,6 +26,7 @@ from .bulk import Lookup, Update, Values
 from .commands import Command
 from .server import STATUS, RedisServer, script
 
+# Of the keys' layout. The entries have versions of their own.
 FORMAT = 1
 
 # The sweep looks further only while that pays, so it keeps up with any rate and costs little when idle.
@@ -65,6 +66,10 @@ class RedisView:
     async def sizes(self) -> dict[bytes, int]:
         flat = await self._run("sizes")
         return dict(zip(flat[::2], flat[1::2], strict=True))
+
+    async def overdue(self, until: int) -> list[bytes]:
+        indexes: list[bytes] = await self._run("overdue", until)
+        return indexes
 
     def _reading(self) -> Command:
         return Command(b"HMGET", self._state, *STATUS)
@@ -122,10 +127,6 @@ class RedisCopy(RedisView):
 
         self.next_due = await self._write(reading, commands)
         self.position, self._table = position, table
-
-    async def overdue(self, until: int) -> list[bytes]:
-        indexes: list[bytes] = await self._run("overdue", until)
-        return indexes
 
     async def due(self, untils: Mapping[bytes, int], limit: int) -> list[DueEntry]:
         bounds: list[Any] = list(chain.from_iterable(untils.items()))

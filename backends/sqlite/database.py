@@ -19,7 +19,8 @@ from ...engine.step import FULL_STEP_BYTES, DueEntry
 from ...schemas.errors import Misconfigured, Unavailable
 from ...schemas.topics import WorkerKind
 
-FORMAT = 1
+# Each format has a script that makes it from the one before.
+FORMAT = 2
 FILE_NAME = "fanin.sqlite"
 _PRAGMAS = (
     "locking_mode = EXCLUSIVE",
@@ -40,11 +41,11 @@ def open_database(folder: Path | None) -> sqlite3.Connection:
         for pragma in _PRAGMAS:
             database.execute(f"PRAGMA {pragma}")
         (found,) = database.execute("PRAGMA user_version").fetchone()
-        if found == 0:
-            schema = (files(__package__) / "schema.sql").read_text("utf-8")
-            database.executescript(f"BEGIN; {schema} PRAGMA user_version = {FORMAT}; COMMIT;")
-        elif found != FORMAT:
+        if not 0 <= found <= FORMAT:
             raise sqlite3.DatabaseError(f"it is in format {found}, from a later release of fanin")
+        for number in range(found + 1, FORMAT + 1):
+            script = (files(__package__) / f"format-{number}.sql").read_text("utf-8")
+            database.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
     except sqlite3.Error as error:
         database.close()
         busy = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY

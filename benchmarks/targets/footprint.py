@@ -103,7 +103,7 @@ def markers(bench):
         ]
         for copy in copies:
             await copy.claim()
-        marker = encode_marker(2**42, "merged", 1, 2**40)
+        marker = encode_marker(2**42, "merged", 1, 2**40, b"")
 
         async def store(copy, first):
             keys = (ttl_key(slot_key("checkout", b"%d" % n)) for n in range(first, first + 1000))

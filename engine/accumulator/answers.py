@@ -13,7 +13,7 @@ from ...schemas.commands import CORRELATION_HEADER, Code, Command, Error, Reply
 from ...schemas.jsontext import dumps, json_or_text
 from ...schemas.limits import DAY_MS, MAX_DIGITS
 from ...schemas.topics import Topics
-from ..records import Headers, Output
+from ..records import Headers, Output, home_hint
 from ..state import unexpired, with_ttl
 from ..step import Step
 from .stored import Answer, answer_key, decode_answer, encode
@@ -70,7 +70,8 @@ class Answers:
         body = unexpired(self._step.get(key), at)
         return decode_answer(body) if body else None
 
-    def keep(self, key: bytes, at: int, answer: Answer) -> None:
+    def keep(self, key: bytes, home_key: bytes, at: int, answer: Answer) -> None:
+        answer.home_hint = home_hint(home_key)
         kept = self._step.changes[key] = with_ttl(at + REMEMBER_MS, encode(answer))
         self._step.size += len(kept)
 

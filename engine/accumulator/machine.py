@@ -113,7 +113,7 @@ class Machine:
         text = dumps(reply)
         if answer is not None:
             answer.reply = text
-            self.answers.keep(scope_key(command), envelope.at, answer)
+            self.answers.keep(scope_key(command), command.home_key, envelope.at, answer)
         if reply.execution_id is None:
             self.answers.publish(command.home_key, text, envelope.headers)
         else:
@@ -173,7 +173,7 @@ class Machine:
         yield from self.merges.close(merge_id, merge, envelope.at)
         if answer is not None:
             answer.value_name = _value_name(merge)
-            self.answers.keep(scope_key(command), envelope.at, answer)
+            self.answers.keep(scope_key(command), command.home_key, envelope.at, answer)
         yield from self._send_home(
             Settle(envelope.at, merge_id, merge, envelope, command_id), _value_name(merge)
         )
@@ -189,7 +189,7 @@ class Machine:
         text = dumps(self._values.settle(settle))
         if settle.command_id is not None:
             key = stored.answer_key("stop", settle.merge_id, settle.command_id)
-            self.answers.keep(key, settle.at, Answer(b"", text))
+            self.answers.keep(key, _value_name(settle.merge).encode(), settle.at, Answer(b"", text))
         self.answers.publish(
             settle.merge_id.encode(), text, settle.envelope.headers if settle.envelope else ()
         )

@@ -4,6 +4,7 @@ from collections.abc import Generator
 
 from ...schemas.commands import DEFAULT_IDLE_SECONDS, Command
 from ...schemas.times import to_ms
+from ..records import home_hint
 from ..state import due_at, unexpired, with_ttl
 from ..step import Loads, Step
 from .answers import REMEMBER_MS
@@ -21,7 +22,7 @@ from .stored import (
 )
 from .values import new_fold
 
-_FORMAT = b"\1"
+_USED_FORMAT = b"\2"
 _MERGES_AT_ONCE = 500
 
 
@@ -75,7 +76,8 @@ class Merges:
             flow.first += merge.number_in_flow == flow.first
             step.changes[flow_key(execution)] = encode(flow) if flow.open else None
             step.changes[flow_key(execution, merge.number_in_flow)] = None
-        step.changes[used_key(merge_id)] = with_ttl(at + REMEMBER_MS, _FORMAT)
+        used = _USED_FORMAT + home_hint(merge_id.encode()).to_bytes(2)
+        step.changes[used_key(merge_id)] = with_ttl(at + REMEMBER_MS, used)
         self._open[merge_id] = None
         self._changed[merge_id] = None
 

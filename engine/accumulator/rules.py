@@ -1,6 +1,6 @@
 """The accumulator as the loop sees it: route a batch, ask for its state, and run the machine."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...schemas.commands import Command, parse_command, refusal
@@ -79,8 +79,8 @@ class AccumulatorRules:
     def migrations(self) -> list[Migration]:
         return []
 
-    def sources(self, index: bytes) -> Iterable[str]:
-        return [self._topics.commands]
+    def nodes_feeding(self, index: bytes) -> list[str]:
+        return []
 
     def _route(self, step: Step, record: Record) -> _AtHome | _Elsewhere | Output | Message:
         if record.topic != self._topics.commands:

@@ -52,6 +52,7 @@ class Answer(_Stored, tag=1):
     fingerprint: bytes
     reply: bytes
     value_name: str | None = None
+    home_hint: int | None = None
 
 
 class Envelope(_Stored, tag=1, gc=False):

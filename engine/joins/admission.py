@@ -5,6 +5,7 @@ from typing import NamedTuple, cast
 from ...schemas.events import Reason
 from ...schemas.jsontext import dumps
 from ...schemas.limits import MAX_BRANCHES
+from ...schemas.results import Outcome
 from ..nodes.plan import Plan
 from ..records import trace_headers
 from .arrivals import Arrival
@@ -16,6 +17,8 @@ from .verdict import count_report
 class Refusal(NamedTuple):
     reason: Reason
     message: str
+    # How its join had ended, if it came late.
+    outcome: Outcome | None = None
 
 
 def check_count(plan: Plan, join: Join, count: int) -> Refusal | None:

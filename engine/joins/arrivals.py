@@ -1,23 +1,19 @@
 """Records become arrivals: events that are valid, and know where they came from."""
 
-from collections.abc import Callable
-from typing import Any, Final, Literal, cast, final
+from typing import cast, final
 
-from msgspec import UNSET, msgpack
+from msgspec import UNSET
 from mypy_extensions import mypyc_attr
 
 from ...schemas.errors import Invalid, TooLarge
-from ...schemas.events import Event, EventType, Reason, Status, salvage_ids
-from ...schemas.jsontext import ANY_VALUE, RAW_VALUE
+from ...schemas.events import Event, Reason, Status, salvage_ids
 from ...schemas.limits import MAX_EVENT_BYTES
-from ...schemas.parsing import parse, parse_event
-from ..nodes.bindings import Binding, ReadAs
-from ..nodes.catalog import Catalog, Subscription
+from ...schemas.parsing import parse_event
+from ..nodes.bindings import InputKey
+from ..nodes.catalog import Catalog
 from ..records import Output, Record, rejection
+from .forwards import Forward, decode_forward, encode_forward
 from .slots import Slot
-
-# Whether a record on a user's topic is new to a subscription.
-Unseen = Callable[[Subscription, Record], bool]
 
 
 @final
@@ -39,7 +35,7 @@ class Arrival:
         status: Status,
         count: int | None,
         payload: bytes,
-        read_as: ReadAs | None,
+        key: InputKey | None,
     ) -> None:
         self.record = record
         self.node_id = node_id
@@ -50,10 +46,17 @@ class Arrival:
         self.status = status
         self.count = count
         self.payload = payload
-        self.read_as = read_as
+        # The input that made it, if it came from a user's topic or a chain.
+        self.input = key
+        # The node's version when the record was read; 0 if there was none, or that is not known.
+        self.version = 0
+        # Only an older version wants it, so it is for a join that waits on that, and opens none.
+        self.is_offer = False
+        # From format 1 alone, which sent one arrival for each definition: the one that made this.
+        self.definition: bytes | None = None
 
 
-def arrival(record: Record, event: Event, read_as: ReadAs | None = None) -> Arrival:
+def arrival(record: Record, event: Event, key: InputKey | None = None) -> Arrival:
     payload = event.payload
     return Arrival(
         record,
@@ -65,32 +68,16 @@ def arrival(record: Record, event: Event, read_as: ReadAs | None = None) -> Arri
         cast(Status, event.status),
         event.expected_branch_count,
         b"" if payload is UNSET else bytes(payload),
-        read_as,
+        key,
     )
-
-
-# An arrival on its way to its home, or held back. A stored format, which starts with its version.
-_Record = tuple[
-    str, str, int, int, bytes | None, bytes | None, list[tuple[str, bytes | None]], bool
-]
-_Packed = tuple[
-    Literal[1], _Record, str, str, str | None, str | None, int | None, Status, int | None,
-    int, int, ReadAs | None,
-]  # fmt: skip
-_pack: Final = msgpack.Encoder().encode
-_unpack: Final = msgpack.Decoder(_Packed).decode
 
 
 def pack(arrived: Arrival) -> bytes:
     a, r = arrived, arrived.record
-    # Its span in the record's value stands for the payload, so that it is not carried twice.
     start = (r.value or b"").index(a.payload)
-    end = start + len(a.payload)
-    record = r.topic, r.origin, r.offset, r.at, r.key, r.value, r.headers, r.exact_time
-    return _pack(
-        (
-            1,
-            record,
+    return encode_forward(
+        Forward(
+            (r.topic, r.origin, r.offset, r.at, r.key, r.value, r.headers, r.exact_time),
             a.node_id,
             a.execution.decode(),
             a.type,
@@ -99,95 +86,43 @@ def pack(arrived: Arrival) -> bytes:
             a.status,
             a.count,
             start,
-            end,
-            a.read_as,
+            start + len(a.payload),
+            a.version,
+            a.input,
+            a.is_offer,
+            a.definition,
         )
     )
 
 
 def unpack(message: bytes) -> Arrival:
-    _, row, node_id, execution, kind, name, index, status, count, start, end, read_as = _unpack(
-        message
-    )
-    topic, origin, offset, at, key, value, headers, exact_time = row
+    f = decode_forward(message)
+    topic, origin, offset, at, key, value, headers, exact_time = f.record
     record = Record(topic, origin, offset, at, key, value, headers, exact_time)
-    payload = (value or b"")[start:end]
-    return Arrival(
-        record, node_id, execution.encode(), kind, name, index, status, count, payload, read_as
+    payload, execution = (value or b"")[f.start : f.end], f.execution.encode()
+    arrived = Arrival(
+        record, f.node_id, execution, f.type, f.name, f.index, f.status, f.count, payload, f.input
     )
+    arrived.version, arrived.is_offer, arrived.definition = f.version, f.is_offer, f.definition
+    return arrived
 
 
 def read_event(record: Record) -> Event:
     if record.headers or (record.key is not None and len(record.key) > MAX_EVENT_BYTES):
-        _check_envelope(record)
+        check_envelope(record)
     return parse_event(record.value or b"")
 
 
 def invalid_event(catalog: Catalog, record: Record, problem: Invalid) -> Output:
-    return _refusal(catalog, record, problem, *salvage_ids(record.value or b""))
+    return refusal(catalog, record, problem, *salvage_ids(record.value or b""))
 
 
-def read_bound(catalog: Catalog, record: Record, unseen: Unseen) -> list[Arrival | Output]:
-    """The events and dead letters that a record on a user's topic makes: none, one or several."""
-    if record.value is None:
-        return []
-    document, unreadable = _document(record)
-    made: list[Arrival | Output] = []
-    for subscription in catalog.subscriptions.get(record.topic, {}).values():
-        if not unseen(subscription, record):
-            continue
-        node_id, key = subscription.node_id, subscription.input
-        for binding in subscription.bindings:
-            execution = None
-            try:
-                if not binding.wants(document):
-                    continue
-                if unreadable:
-                    raise unreadable
-                execution = binding.execution(document)
-                event = _event(node_id, execution, key.type, binding, document, record.value)
-                made.append(arrival(record, event, ReadAs(key, binding.definition)))
-            except Invalid as problem:
-                # Only joins that still wait listen to an old definition; its misfits are no news.
-                current = catalog.current.get(node_id)
-                if current and current.definitions.get(key) == binding.definition:
-                    made.append(_refusal(catalog, record, problem, node_id, execution, key.branch))
-    return made
-
-
-def _event(
-    node_id: str,
-    execution: str,
-    type: EventType,
-    binding: Binding,
-    document: dict[str, Any],
-    value: bytes,
-) -> Event:
-    status, payload = binding.status(document), parse(value, RAW_VALUE)
-    return Event(node_id, execution, type, binding.input.branch, None, status, payload)
-
-
-def _document(record: Record) -> tuple[dict[str, Any], Invalid | None]:
-    def text(data: bytes | None) -> str | None:
-        # Not "replace", which would make two different binary keys one execution.
-        return None if data is None else data.decode(errors="backslashreplace")
-
-    headers = {name: text(value) for name, value in record.headers}
-    document: dict[str, Any] = {"key": text(record.key), "headers": headers}
-    try:
-        _check_envelope(record)
-        document["value"] = parse(record.value or b"", ANY_VALUE)
-    except Invalid as problem:
-        return document, problem
-    return document, None
-
-
-def _check_envelope(record: Record) -> None:
+def check_envelope(record: Record) -> None:
     if record.envelope_bytes > MAX_EVENT_BYTES:
         raise TooLarge(f"its key and headers take more than {MAX_EVENT_BYTES:,} bytes")
 
 
-def _refusal(
+def refusal(
     catalog: Catalog,
     record: Record,
     problem: Invalid,

@@ -33,6 +33,12 @@ class JoinCache:
         # The keys of all slots so far, and of their markers.
         self.keys: list[bytes] = []
 
+    def node(self, node_id: str) -> NodeView:
+        node = self._nodes.get(node_id)
+        if node is None:
+            node = self._nodes[node_id] = NodeView(node_id, self._catalog)
+        return node
+
     def slot(self, node_id: str, execution: bytes) -> Slot:
         """A slot that is yet to be read. Those that chains link it to are noted with it."""
         slot = self._slot(node_id, execution)
@@ -51,7 +57,8 @@ class JoinCache:
             if (value := self._step.loaded[slot.key]) is not None:
                 slot.was_stored = True
                 slot.join, slot.queue = decode_slot(value)
-                slot.was_paged = slot.join is not None and slot.join.pages > 0
+                if slot.join is not None:
+                    slot.was_paged, slot.stored_version = slot.join.pages > 0, slot.join.version
         return slot
 
     def relative(self, slot: Slot, node_id: str) -> Slot:
@@ -99,12 +106,20 @@ class JoinCache:
         for slot in self._slots.values():
             if not slot.has_changed:
                 continue
+            if slot.node.is_bound:
+                self._count_join(slot.node, slot.stored_version, -1)
+                self._count_join(slot.node, 0 if slot.join is None else slot.join.version, 1)
             if slot.join is not None or slot.queue is not None:
                 changes[slot.key] = encode_slot(
                     self._step.scratch(), self._due(slot), slot.join, slot.queue
                 )
             elif slot.was_stored:
                 changes[slot.key] = None
+
+    def _count_join(self, node: NodeView, version: int, change: int) -> None:
+        """Only a version with bindings has definitions that its joins keep in force."""
+        if version and self._catalog.plan(node.id, version).bindings:
+            self._step.count_waiting(node.id, version, change)
 
     def _due(self, slot: Slot) -> int:
         if slot.join is None:
@@ -115,9 +130,7 @@ class JoinCache:
         return due_at(slot.join.deadline, 1 + slot.node.depth)
 
     def _slot(self, node_id: str, execution: bytes) -> Slot:
-        node = self._nodes.get(node_id)
-        if node is None:
-            node = self._nodes[node_id] = NodeView(node_id, self._catalog)
+        node = self.node(node_id)
         key = node.key_start + execution
         slot = self._slots.get(key)
         if slot is None:

@@ -1,6 +1,6 @@
 """What each event, deadline and change of nodes does to a join.
 
-    none --event--> waiting --verdict, cancel, release or deadline--> marker --forgotten--> none
+    none --event--> waiting --verdict, cancel, release or deadline--> marker --expiry--> none
 
 Kafka may bring an event before an earlier one from another partition, and before a deadline that
 preceded it has been judged. So an event past a deadline ends nothing: it is *held*, as an entry that
@@ -15,7 +15,7 @@ from ...schemas.events import Event, Status
 from ...schemas.jsontext import dumps
 from ...schemas.limits import MAX_RESULT_BYTES
 from ...schemas.results import Outcome
-from ..nodes.bindings import InputKey, ReadAs
+from ..nodes.bindings import InputKey
 from ..nodes.catalog import Catalog
 from ..nodes.plan import Plan
 from ..records import Output, Record, header, rejection, trace_headers
@@ -35,6 +35,7 @@ from .stored import (
     held_key,
 )
 from .verdict import verdict
+from .versions import Unclaimed, for_opening, for_waiting
 
 # Each input of a node up to this size may become a label of a metric.
 MOST_INPUTS_COUNTED: Final = 100
@@ -62,20 +63,26 @@ class Machine:
 
         if (join := slot.join) is not None:
             plan = self._plan_of(slot, join)
-            if arrived.read_as is not None and not self._listens(plan, arrived.read_as):
+            own = for_waiting(self._catalog, plan, arrived)
+            if not isinstance(own, Arrival):
+                self._turn_away(arrived, own)
                 return
-        elif (opening := self._plan_to_open(arrived)) is not None:
+            arrived = own
+        else:
+            body = unexpired(self._step.get(slot.marker_key), arrived.record.at)
+            opening = for_opening(self._catalog, arrived, decode_marker(body) if body else None)
+            if not isinstance(opening, Plan):
+                self._turn_away(arrived, opening)
+                return
             plan, at = opening, arrived.record.at
             join = Join(plan.version, at, plan.deadline(at), [])
             if arrived.record.headers:
                 join.trace = trace_headers(arrived.record.headers) or None
-        else:
-            return
 
         if slot.was_paged:
             yield from self._step.need(self.branch_keys(arrived))
         if (refusal := self._admit(plan, join, arrived)) is not None:
-            self._refuse(arrived, refusal)
+            self._turn_away(arrived, refusal)
             return
         slot.join, slot.has_changed = join, True
         outcome = _REQUESTED.get(arrived.type) or verdict(plan, join)
@@ -92,6 +99,7 @@ class Machine:
         assert slot.queue is not None, "a held event has no queue"
         slot.queue.since = arrived.record.at
         slot.queue.length -= 1
+        self._step.count_waiting(arrived.node_id, arrived.version, -1)
         if not slot.queue.length:
             slot.queue = None
         slot.has_changed = True
@@ -167,41 +175,12 @@ class Machine:
         queue.since = min(queue.since, record.at)
         queue.length += 1
         queue.serial += 1
+        self._step.count_waiting(arrived.node_id, arrived.version, 1)
         slot.has_changed = True
         packed = pack(arrived)
         key = held_key(node_id, record.offset, slot.marker_key, queue.serial)
         step.schedule(key, due_at(record.at), packed)
         step.size += len(packed)
-
-    def _listens(self, plan: Plan, read_as: ReadAs) -> bool:
-        """Whether a join on this version takes an event that a topic or a chain made."""
-        if read_as.input not in plan.definitions:
-            plan = self._catalog.current.get(plan.id, plan)
-        return plan.definitions.get(read_as.input) == read_as.definition
-
-    def _plan_to_open(self, arrived: Arrival) -> Plan | None:
-        """The version that this event opens a join on. If none, the event has been dealt with."""
-        node_id, read_as = arrived.node_id, arrived.read_as
-        plan = arrived.slot.node.current
-        if plan is None:
-            if read_as is None:
-                self._refuse(arrived, Refusal("unknown_node", f"there is no node {node_id!r}"))
-        elif body := unexpired(self._step.get(arrived.slot.marker_key), arrived.record.at):
-            ended = decode_marker(body)
-            if read_as is None or self._listens(
-                self._catalog.plan(node_id, ended.version), read_as
-            ):
-                problem = f"the join had already ended: {ended.outcome}"
-                self._refuse(arrived, Refusal("late", problem), ended.outcome)
-        elif read_as is not None and not self._listens(plan, read_as):
-            pass
-        elif not plan.is_active:
-            self._refuse(arrived, Refusal("inactive_node", "the node is switched off"))
-        elif arrived.type == "release":
-            self._refuse(arrived, Refusal("not_waiting", "there is no waiting join to release"))
-        else:
-            return plan
-        return None
 
     def _admit(self, plan: Plan, join: Join, arrived: Arrival) -> Refusal | None:
         """Change the join by this event, or change nothing and say why not."""
@@ -227,16 +206,20 @@ class Machine:
             join.latest_at = record.at
         return None
 
-    def _refuse(self, arrived: Arrival, refusal: Refusal, outcome: Outcome | None = None) -> None:
+    def _turn_away(self, arrived: Arrival, why: Refusal | Unclaimed) -> None:
+        if isinstance(why, Unclaimed):
+            self._step.stats.counts["unclaimed", arrived.node_id] += 1
+            return
         self._step.reject(
             rejection(
                 self._catalog.topics,
                 arrived.record,
-                *refusal,
+                why.reason,
+                why.message,
                 mergeNodeId=arrived.node_id,
                 executionId=arrived.execution.decode(),
                 nodeId=arrived.name,
-                outcome=outcome,
+                outcome=why.outcome,
             )
         )
 
@@ -252,7 +235,7 @@ class Machine:
         step.publish(Output(plan.result_topics[outcome], key, text, join.trace or ()))
         _count(step.stats, slot, plan, join, ending)
         slot.join, slot.has_changed = None, True
-        marker = encode_marker(at + plan.remember_ms, outcome, plan.version, step.now_ms)
+        marker = encode_marker(at + plan.remember_ms, outcome, plan.version, step.now_ms, key)
         step.changes[slot.marker_key] = marker
         if ending.error == OUTGROWN:
             self._return_reports(plan, key.decode(), join)
@@ -263,8 +246,12 @@ class Machine:
             if cause is not None:
                 record.origin, record.offset = cause.origin, cause.offset
                 record.exact_time = cause.exact_time
-            arrived = arrival(record, event, ReadAs(InputKey("branch", plan.id, None), b""))
+            link = InputKey("branch", plan.id, None)
+            arrived = arrival(record, event, link)
             arrived.slot = self.cache.relative(slot, name)
+            below = arrived.slot.node
+            arrived.version = below.version
+            arrived.is_offer = below.current is None or link not in below.current.definitions
             yield from self.arrive(arrived)
 
     def _return_reports(self, plan: Plan, execution: str, join: Join) -> None:

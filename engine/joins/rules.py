@@ -1,39 +1,32 @@
 """The join rules as the loop sees them: route a batch, ask for its state, and run the machine."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import final
 
 from ...schemas.errors import Invalid
 from ..nodes.catalog import Catalog
+from ..nodes.subscriptions import Subscription
 from ..records import Output, Record, home
 from ..state import DUE_BYTES, time_of
 from ..step import FULL_STEP_BYTES, DueEntry, Loads, Migration, Step
-from .arrivals import (
-    Arrival,
-    Unseen,
-    arrival,
-    invalid_event,
-    pack,
-    read_bound,
-    read_event,
-    unpack,
-)
+from .arrivals import Arrival, arrival, invalid_event, pack, read_event, unpack
+from .bound import read_bound
 from .cache import JoinCache
 from .machine import Machine
 from .slots import Slot
-from .stored import is_slot_key, parts_of, waiting_index
+from .stored import is_slot_key, node_of, parts_of, waiting_index
 
 # What a record turns into: an event at home here, one for another shard, or a dead letter.
 Routed = Arrival | tuple[int, bytes] | Output
+# The subscriptions for which a record on a user's topic is new. Left out, it is new to them all.
+Readers = Callable[[Record], Sequence[Subscription]]
 
 
 @final
 class JoinRules:
-    def __init__(
-        self, catalog: Catalog, unseen: Unseen = lambda _subscription, _record: True
-    ) -> None:
+    def __init__(self, catalog: Catalog, readers: Readers | None = None) -> None:
         self._catalog = catalog
-        self._unseen = unseen
+        self._readers = readers
         self._events = catalog.topics.events
         self._inbox = catalog.topics.inbox("join")
 
@@ -112,8 +105,13 @@ class JoinRules:
             for name, plans in self._catalog.migrations.items()
         ]
 
-    def sources(self, index: bytes) -> Iterable[str]:
-        return self._catalog.sources(index[1:].decode())
+    def nodes_feeding(self, index: bytes) -> list[str]:
+        return self._catalog.chains.feeding(node_of(index))
+
+    def _readers_of(self, record: Record) -> Sequence[Subscription]:
+        if self._readers is not None:
+            return self._readers(record)
+        return self._catalog.subscriptions().by_topic.get(record.topic, [])
 
     def _route(
         self, step: Step, cache: JoinCache, records: list[Record]
@@ -131,7 +129,7 @@ class JoinRules:
             elif record.topic == self._inbox:
                 routed.append(_at_home(cache, unpack(record.value or b"")))
             else:
-                made = read_bound(self._catalog, record, self._unseen)
+                made = read_bound(self._catalog, record, self._readers_of(record))
                 routed += [m if isinstance(m, Output) else _routed(step, cache, m) for m in made]
                 # Many nodes may read one record, and each gets a copy.
                 copied_bytes += len(made) * len(record.value or b"")
@@ -157,8 +155,13 @@ class JoinRules:
 
 
 def _routed(step: Step, cache: JoinCache, arrived: Arrival) -> Routed:
+    """For one that has just been read."""
     shard = home(arrived.execution, step.shards)
-    return _at_home(cache, arrived) if shard == step.shard else (shard, pack(arrived))
+    if shard == step.shard:
+        arrived.version = _at_home(cache, arrived).slot.node.version
+        return arrived
+    arrived.version = cache.node(arrived.node_id).version
+    return shard, pack(arrived)
 
 
 def _at_home(cache: JoinCache, arrived: Arrival) -> Arrival:

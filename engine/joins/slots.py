@@ -19,11 +19,14 @@ class NodeView:
         self.id = node_id
         self.key_start = slot_key(node_id, b"")
         self.current: Plan | None = catalog.current.get(node_id)
+        self.version = 0 if self.current is None else self.current.version
         self.has_migrations = node_id in catalog.migrations
-        self.depth = catalog.depths.get(node_id, 0)
-        self.above = catalog.above.get(node_id, [])
-        self.below = catalog.below.get(node_id, [])
-        self.linked = catalog.families.get(node_id, [])
+        self.is_bound = node_id in catalog.bound
+        chains = catalog.chains
+        self.depth = chains.depths.get(node_id, 0)
+        self.above = chains.above.get(node_id, [])
+        self.below = chains.below.get(node_id, [])
+        self.linked = chains.families.get(node_id, [])
 
 
 @final
@@ -40,6 +43,8 @@ class Slot:
         self.queue: Queue | None = None
         self.is_read = False
         self.was_stored = False
+        # The version of the join that was stored here; 0 for none.
+        self.stored_version = 0
         # It came with pages, and so may have branches that are not loaded.
         self.was_paged = False
         self.has_changed = False

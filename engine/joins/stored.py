@@ -7,6 +7,7 @@
 | `b` digest branch                  | the status of a branch whose report is on a page          |
 | `H` node NUL offset digest serial  | an event that is held back; due: its own time             |
 | `m` digest                         | the `Marker` of an ended join                             |
+| `W` NUL node NUL version           | how many joins and held events wait on it; never due      |
 
 Slots and pages are rows of varints, which start with their version.
 """
@@ -19,12 +20,14 @@ from librt.strings import BytesWriter, write_i64_be
 from ...schemas.errors import Misconfigured
 from ...schemas.events import Status
 from ...schemas.results import Outcome
-from ..state import DUE_BYTES, with_ttl
+from ..records import home_hint
+from ..state import DUE_BYTES, NEVER, timed, with_ttl
 from ..varints import Reader, write_bytes, write_headers, write_number, write_text
 from .join import Join, Queue, Report
 
 _FORMAT: Final = 1
 _NONE: Final = -1
+CENSUS_INDEX: Final = b"W"
 _STATUSES: Final[list[Status]] = ["success", "skipped", "failure"]
 _STATUS_CODES: Final = {status: code for code, status in enumerate(_STATUSES)}
 
@@ -37,10 +40,13 @@ class Marker(NamedTuple):
     published_s: int
 
 
-_MARKER: Final = struct.Struct(">BII")
-_MARKER_FORMAT: Final = 0x10
+# The format and the outcome in one byte, the node's version, the time, and the hint at its home.
+# A marker of up to nine bytes fits in its bucket in Redis.
+_MARKER: Final = struct.Struct(">BHIH")
+_WIDE_MARKER: Final = struct.Struct(">BIIH")
+_FORMAT_1_MARKER: Final = struct.Struct(">BII")
 _OUTCOMES: Final[tuple[Outcome, ...]] = get_args(Outcome)
-_MARKER_CODES: Final = {outcome: _MARKER_FORMAT + code for code, outcome in enumerate(_OUTCOMES)}
+_MARKER_CODES: Final = {outcome: 0x20 + code for code, outcome in enumerate(_OUTCOMES)}
 
 
 def encode_slot(out: BytesWriter, due: int, join: Join | None, queue: Queue | None) -> bytes:
@@ -166,18 +172,44 @@ def _read_reports(reader: Reader, since: int) -> list[Report]:
     ]
 
 
-def encode_marker(expiry_ms: int, outcome: Outcome, version: int, now_ms: int) -> bytes:
+def encode_marker(
+    expiry_ms: int, outcome: Outcome, version: int, now_ms: int, execution: bytes
+) -> bytes:
+    layout = _MARKER if version <= 0xFFFF else _WIDE_MARKER
     published_s = now_ms // 1000 & 0xFFFFFFFF
-    return with_ttl(expiry_ms, _MARKER.pack(_MARKER_CODES[outcome], version, published_s))
+    body = layout.pack(_MARKER_CODES[outcome], version, published_s, home_hint(execution))
+    return with_ttl(expiry_ms, body)
 
 
 def decode_marker(body: bytes) -> Marker:
-    code, version, published_s = _MARKER.unpack(body)
-    return Marker(_OUTCOMES[code - _MARKER_FORMAT], version, published_s)
+    marker_format = body[0] >> 4
+    if marker_format == 1:
+        code, version, published_s = _FORMAT_1_MARKER.unpack(body)
+    elif marker_format == 2:
+        layout = _MARKER if len(body) == _MARKER.size else _WIDE_MARKER
+        code, version, published_s, _ = layout.unpack(body)
+    else:
+        raise Misconfigured("a marker is stored in a format that this release does not read")
+    return Marker(_OUTCOMES[code & 0x0F], version, published_s)
+
+
+def census_entry(node_id: str, version: int, count: int) -> tuple[bytes, bytes | None]:
+    key = b"%b\0%b\0%d" % (CENSUS_INDEX, node_id.encode(), version)
+    return key, timed(NEVER, b"%d" % count) if count else None
+
+
+def decode_census_entry(key: bytes, value: bytes) -> tuple[str, int, int]:
+    _, node_id, version = key.split(b"\0")
+    return node_id.decode(), int(version), int(value[DUE_BYTES:])
 
 
 def waiting_index(node_id: str) -> bytes:
     return b"J" + node_id.encode()
+
+
+def node_of(index: bytes) -> str:
+    """For an index of waiting joins or of held events."""
+    return index[1:].decode()
 
 
 def slot_key(node_id: str, execution: bytes) -> bytes:

@@ -20,13 +20,6 @@ class InputKey(NamedTuple):
     topic: str | None
 
 
-class ReadAs(NamedTuple):
-    """The input that made an event, and the definition that it was read with."""
-
-    input: InputKey
-    definition: bytes
-
-
 class Binding:
     def __init__(self, given: Input | Trigger, type: EventType, field: str) -> None:
         self.field = field

@@ -1,11 +1,15 @@
 """All versions of all nodes, built by applying writes in order.
 
-Every reader applies the same writes by the same rule, so all agree on which one lost a race.
+Every reader applies the same writes by the same rule, so all agree on which one lost a race. A write
+costs only as much as the nodes that it is linked to: what takes all nodes to work out is left until
+it is asked for.
 """
 
-from collections import Counter
+from collections import ChainMap, Counter
+from collections.abc import Mapping
 from copy import copy
-from typing import Literal
+from functools import cached_property
+from typing import Literal, cast
 
 from msgspec import Struct
 
@@ -13,9 +17,11 @@ from ...schemas.canvas import CanvasNode, default_position
 from ...schemas.errors import Conflict, NotFound, Stale
 from ...schemas.nodes import Node, Position
 from ...schemas.topics import Topics
-from .bindings import Binding, InputKey
-from .graph import chain_depths, check_feedback, reachable
+from .graph import Chains, Links, chain_depths, check_feedback
 from .plan import Plan
+from .subscriptions import OldVersion, Reading, Start, Subscriptions, Usage
+
+_NOTHING_RETIRED = Usage()
 
 
 class Edit(Struct):
@@ -32,47 +38,36 @@ class Write(Struct, tag_field="type", tag="write"):
 
     id: str
     edits: list[Edit]
-    # Each newly read topic's first and next offsets, by partition, when the write was made.
+    # For each topic that the nodes read: its first and next offsets, by partition, and its id.
     earliest: dict[str, list[int]] = {}
     now: dict[str, list[int]] = {}
-    # Where nodes stand on the console's canvas.
+    topic_ids: dict[str, bytes] = {}
+    # For a topic that the writer was not allowed to describe, a broker's time instead.
+    hidden_at_ms: dict[str, int] = {}
+    # Where nodes stand on the console's canvas. Only 0.1 kept that here.
     positions: dict[str, Position] = {}
     format: Literal[1] = 1
-
-
-class Subscription(Struct, frozen=True):
-    """One node's reading of a user's topic, in each way that its versions have read it."""
-
-    node_id: str
-    input: InputKey
-    revision: int
-    starts: list[int]
-    bindings: list[Binding]
-
-    @property
-    def name(self) -> str:
-        return f"{self.node_id}/{self.input.type}/{self.input.branch or ''}"
 
 
 class Catalog:
     def __init__(self, topics: Topics) -> None:
         self.topics = topics
         self.revision = 0
+        # The last revision that added or replaced a version which reads a user's topic.
+        self.bindings_revision = 0
         self.current: dict[str, Plan] = {}
-        self.depths: dict[str, int] = {}
-        self.positions: dict[str, Position] = {}
-        self.subscriptions: dict[str, dict[tuple[str, InputKey], Subscription]] = {}
-        # For each node, the versions that were written with applyToPending.
-        self.migrations: dict[str, list[Plan]] = {}
-        # Chains, for the nodes in one. Old versions count, since joins may still wait on them.
-        # `below` is one link down, `above` all the way up, `families` all that an event can touch.
-        self.below: dict[str, list[str]] = {}
-        self.above: dict[str, list[str]] = {}
-        self.families: dict[str, list[str]] = {}
+        self.replaced: dict[tuple[str, int], OldVersion] = {}
+        # The nodes of which any version reads a user's topic.
+        self.bound: set[str] = set()
         self._plans: dict[tuple[str, int], Plan] = {}
         self._latest: dict[str, int] = {}
-        self._chain_inputs: dict[str, list[str]] = {}
-        self._topics: dict[str, set[str]] = {}
+        self._readings: list[Reading] = []
+        self._applied_to_pending: list[Plan] = []
+        self._positions: dict[str, Position] = {}
+        self._links = Links()
+        self._subscriptions: Subscriptions | None = None
+        # A node is compiled when it is proposed, and then wanted again to check and to apply it.
+        self._last_compiled: dict[str, Plan] = {}
 
     def require(self, node_id: str) -> Plan:
         if node_id not in self.current:
@@ -94,6 +89,18 @@ class Catalog:
     def next_version(self, node_id: str) -> int:
         return self._latest.get(node_id, 0) + 1
 
+    @cached_property
+    def chains(self) -> Chains:
+        return Chains(self._plans.values(), self.current)
+
+    @cached_property
+    def migrations(self) -> dict[str, list[Plan]]:
+        """For each node, the versions that were written with applyToPending."""
+        found: dict[str, list[Plan]] = {}
+        for plan in self._applied_to_pending:
+            found.setdefault(plan.id, []).append(plan)
+        return found
+
     def migrated(self, plan: Plan) -> Plan:
         """The version that a join which waits on this one has been migrated to."""
         for newer in self.migrations.get(plan.id, ()):
@@ -101,107 +108,100 @@ class Catalog:
                 plan = newer
         return plan
 
+    def subscriptions(self, usage: Usage = _NOTHING_RETIRED) -> Subscriptions:
+        if self._subscriptions is None or self._subscriptions.usage != usage:
+            self._subscriptions = Subscriptions(self._readings, self.replaced, usage)
+        return self._subscriptions
+
     def result_topics(self) -> set[str]:
         named = {topic for plan in self._plans.values() for topic in plan.result_topics.values()}
         return named | {self.topics.merged, self.topics.timeouts, self.topics.failed}
 
-    def topics_read(self) -> list[str]:
-        """The users' topics that the nodes read as they are now."""
-        return [
-            topic
-            for topic, readers in self.subscriptions.items()
-            if any(
-                name in self.current and key in self.current[name].definitions
-                for name, key in readers
-            )
-        ]
-
-    def canvas(self) -> dict[str, CanvasNode]:
+    def canvas(self, positions: Mapping[str, Position]) -> dict[str, CanvasNode]:
         rows: Counter[int] = Counter()
-        placed = {}
+        found = {}
         for name, plan in self.current.items():
-            depth = self.depths.get(name, 0)
-            position = self.positions.get(name) or default_position(depth, rows[depth])
-            placed[name] = CanvasNode.of(plan.node, position)
+            depth = self.chains.depths.get(name, 0)
+            position = positions.get(name) or self._positions.get(name)
+            found[name] = CanvasNode.of(plan.node, position or default_position(depth, rows[depth]))
             rows[depth] += 1
-        return placed
+        return found
 
-    def topic_revision(self, topic: str) -> int:
-        """The last revision that added a reader to this topic."""
-        return max((s.revision for s in self.subscriptions.get(topic, {}).values()), default=0)
+    def compile(self, node: Node) -> Plan:
+        plan = self._last_compiled.get(node.id)
+        if plan is None or plan.node is not node:
+            plan = self._last_compiled[node.id] = Plan(node, self.topics)
+        return plan
 
-    def sources(self, node_id: str) -> set[str]:
-        """The topics whose records can reach this node's joins, directly or through chains."""
-        names = [node_id, *self.above.get(node_id, ())]
-        return {self.topics.events}.union(*(self._topics.get(name, ()) for name in names))
-
-    def check(self, edits: list[Edit]) -> tuple[dict[str, Plan], dict[str, int]]:
-        """The plans and depths that these edits would leave. Raises if they are refused."""
-        plans = dict(self.current)
+    def check(self, edits: list[Edit]) -> None:
+        """Raises if these edits are refused."""
+        edited: dict[str, Plan | None] = {}
+        plans = ChainMap(edited, cast(dict[str, Plan | None], self.current))
         for edit in edits:
             if edit.version != self.next_version(edit.id):
                 raise Stale(f"node {edit.id} was changed by someone else")
-            if edit.node is not None:
-                plans[edit.id] = Plan(edit.node, self.topics)
-                continue
-            if users := [plan.id for plan in plans.values() if edit.id in plan.upstream]:
-                raise Conflict(f"node {edit.id} is in the inputNodes of {', '.join(users)}")
-            plans.pop(edit.id, None)
-        depths = chain_depths(plans)
-        check_feedback(plans)
-        return plans, depths
+            if edit.node is None:
+                names = dict.fromkeys([*self._links.below(edit.id), *edited])
+                if users := [n for n in names if (plan := plans[n]) and edit.id in plan.upstream]:
+                    raise Conflict(f"node {edit.id} is in the inputNodes of {', '.join(users)}")
+            edited[edit.id] = None if edit.node is None else self.compile(edit.node)
+        affected = self._links.around(edited, plans)
+        chain_depths(affected)
+        check_feedback(affected)
 
     def after(self, write: Write) -> "Catalog":
         """The catalog with this write. This one stays as it is, as a step may be using it."""
-        new = copy(self)
-        new.current, new.depths = self.check(write.edits)
-        new.revision += 1
-        new.positions = self.positions | write.positions
-        plans = [new.current[edit.id] for edit in write.edits if edit.node is not None]
-        new._latest = self._latest | {edit.id: edit.version for edit in write.edits}
-        new._plans = self._plans | {(plan.id, plan.version): plan for plan in plans}
-        new.migrations = self.migrations | {
-            edit.id: [*self.migrations.get(edit.id, ()), new.current[edit.id]]
-            for edit in write.edits
-            if edit.moves_pending
-        }
-        if any(plan.upstream for plan in plans):
-            new._link(plans)
-        if any(plan.bindings for plan in plans):
-            new.subscriptions = {topic: dict(found) for topic, found in self.subscriptions.items()}
-            new._topics = dict(self._topics)
-            for plan in plans:
-                for binding in plan.bindings:
-                    new._subscribe(plan.id, binding, self.current.get(plan.id), write)
+        new = self.copy()
+        new.apply(write)
         return new
 
-    def _link(self, plans: list[Plan]) -> None:
-        inputs = self._chain_inputs = self._chain_inputs | {
-            plan.id: sorted({*self._chain_inputs.get(plan.id, ()), *plan.upstream})
-            for plan in plans
-            if plan.upstream
-        }
-        self.below = {}
-        for name, upstream in inputs.items():
-            for above in upstream:
-                self.below.setdefault(above, []).append(name)
-        self.above = {name: reachable([name], inputs)[1:] for name in inputs}
-        self.families = {
-            name: reachable(reachable([name], self.below), inputs) for name in inputs | self.below
-        }
+    def copy(self) -> "Catalog":
+        new = copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, dict | list | set | Links) and name != "_last_compiled":
+                setattr(new, name, value.copy())
+        return new
 
-    def _subscribe(self, node_id: str, binding: Binding, before: Plan | None, write: Write) -> None:
-        key, topic = binding.input, binding.input.topic or ""
-        self._topics[node_id] = self._topics.get(node_id, set()) | {topic}
-        readers = self.subscriptions.setdefault(topic, {})
-        known = readers.get((node_id, key))
-        bindings = (
-            [b for b in known.bindings if b.definition != binding.definition] if known else []
+    def apply(self, write: Write) -> None:
+        """Only for a catalog that nothing else has yet. Raises, and changes nothing, if it is refused."""
+        self.check(write.edits)
+        self.revision += 1
+        self._positions |= write.positions
+        for edit in write.edits:
+            self._edit(edit, write)
+        self._subscriptions = None
+        for derived in ("chains", "migrations"):
+            vars(self).pop(derived, None)
+
+    def _edit(self, edit: Edit, write: Write) -> None:
+        self._latest[edit.id] = edit.version
+        if old := self.current.get(edit.id):
+            self._links.remove(old)
+            self.replaced[old.id, old.version] = OldVersion(self.revision, old.id)
+            if old.bindings:
+                self.bindings_revision = self.revision
+        if edit.node is None:
+            self.current.pop(edit.id, None)
+            return
+        plan = self.current[edit.id] = self.compile(edit.node)
+        self._plans[plan.id, plan.version] = plan
+        self._links.add(plan)
+        if edit.moves_pending:
+            self._applied_to_pending.append(plan)
+        for binding in plan.bindings:
+            self.bound.add(plan.id)
+            self.bindings_revision = self.revision
+            is_added = old is None or binding.input not in old.definitions
+            topic = binding.input.topic or ""
+            start = self._start(write, topic, binding.from_earliest) if is_added else None
+            self._readings.append(Reading(plan.id, plan.version, binding, start))
+
+    def _start(self, write: Write, topic: str, from_earliest: bool) -> Start:
+        return Start(
+            self.revision,
+            from_earliest,
+            write.topic_ids.get(topic, b""),
+            write.earliest.get(topic, []),
+            write.now.get(topic, []),
+            write.hidden_at_ms.get(topic),
         )
-        # One that comes back has been read all along, for the joins that wait, and must not skip ahead.
-        if known and (not binding.from_earliest or (before and key in before.definitions)):
-            revision, starts = known.revision, known.starts
-        else:
-            offsets = write.earliest if binding.from_earliest else write.now
-            revision, starts = self.revision, offsets.get(topic, [])
-        readers[node_id, key] = Subscription(node_id, key, revision, starts, [*bindings, binding])

@@ -33,7 +33,7 @@ def propose(
             version=catalog.next_version(given.id),
         )
         try:
-            plan = Plan(node, catalog.topics)
+            plan = catalog.compile(node)
             plan.check_deadline(now_ms)
             if old:
                 _check_change(old, plan, apply_to_pending)

@@ -1,4 +1,4 @@
-"""The checks that a set of nodes must pass together."""
+"""How nodes are linked by chains and topics, and the checks that they must pass together."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -8,6 +8,73 @@ from itertools import pairwise
 from ...schemas.errors import Invalid
 from ...schemas.limits import MAX_CHAIN_NODES
 from .plan import Plan
+
+
+class Chains:
+    """For the nodes in one. Old versions count, since joins may still wait on them."""
+
+    def __init__(self, versions: Iterable[Plan], current: Mapping[str, Plan]) -> None:
+        found: dict[str, set[str]] = {}
+        for plan in versions:
+            if plan.upstream:
+                found.setdefault(plan.id, set()).update(plan.upstream)
+        inputs = {name: sorted(upstream) for name, upstream in found.items()}
+        self.depths = chain_depths(current)
+        # `below` is one link down, `above` all the way up, `families` all that an event can touch.
+        self.below: dict[str, list[str]] = {}
+        for name, upstream in inputs.items():
+            for above in upstream:
+                self.below.setdefault(above, []).append(name)
+        self.above = {name: reachable([name], inputs)[1:] for name in inputs}
+        self.families = {
+            name: reachable(reachable([name], self.below), inputs) for name in inputs | self.below
+        }
+
+    def feeding(self, node_id: str) -> list[str]:
+        """The node, and all whose results can reach it."""
+        return [node_id, *self.above.get(node_id, ())]
+
+
+class Links:
+    """The current nodes' links, kept so that a write is checked without a look at every node."""
+
+    def __init__(self) -> None:
+        # Dictionaries, as sets would put the names in a message in another order each time.
+        self._below: dict[str, dict[str, None]] = defaultdict(dict)
+        self._writers: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def copy(self) -> "Links":
+        new = Links()
+        new._below |= {name: dict(names) for name, names in self._below.items()}
+        new._writers |= {topic: dict(names) for topic, names in self._writers.items()}
+        return new
+
+    def add(self, plan: Plan) -> None:
+        for names in self._listing(plan):
+            names[plan.id] = None
+
+    def remove(self, plan: Plan) -> None:
+        for names in self._listing(plan):
+            names.pop(plan.id, None)
+
+    def below(self, node_id: str) -> Iterable[str]:
+        return self._below.get(node_id, ())
+
+    def around(self, edited: Iterable[str], plans: Mapping[str, Plan | None]) -> dict[str, Plan]:
+        """The nodes whose depth these edits can change, and all that feed those in any way."""
+        names, found = reachable(edited, self._below), {}
+        for name in names:
+            if name not in found and (plan := plans.get(name)):
+                found[name] = plan
+                names += plan.upstream
+                for binding in plan.bindings:
+                    names += self._writers.get(binding.input.topic or "", ())
+        return found
+
+    def _listing(self, plan: Plan) -> list[dict[str, None]]:
+        # A node that only events reach can be in no loop.
+        written = plan.named_topics.values() if plan.upstream or plan.bindings else ()
+        return [*(self._below[n] for n in plan.upstream), *(self._writers[t] for t in written)]
 
 
 def about(node_id: str, problem: Invalid) -> Invalid:

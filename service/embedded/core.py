@@ -19,7 +19,7 @@ from ...engine.state import NEVER, due_at, time_of
 from ...engine.step import FULL_STEP_BYTES, SLICE_RECORDS, Step
 from ...schemas.jsontext import Number, dumps
 from ...schemas.limits import DAY_MS
-from ...schemas.nodes import Node
+from ...schemas.nodes import Node, Position
 from ...schemas.topics import Topics
 from ..interface import Published
 
@@ -51,7 +51,7 @@ class Core:
         self.accumulator = SqliteStore(database, "accumulator")
         self.catalog = Catalog(topics)
         for (write,) in database.execute("SELECT write FROM node_writes ORDER BY id"):
-            self.catalog = self.catalog.after(_WRITE.decode(write))
+            self.catalog.apply(_WRITE.decode(write))
         self._at, self._inputs = database.execute("SELECT at, inputs FROM clock").fetchone()
         self.on_step: Callable[[Step], None] = lambda _: None
 
@@ -81,6 +81,15 @@ class Core:
                     self._publish(runner.migrate(migration, [key for _, key in page], now_ms))
                     after = page[-1]
         self.catalog = catalog
+
+    def positions(self) -> dict[str, Position]:
+        rows = self._database.execute("SELECT node, x, y FROM canvas")
+        return {node_id: Position(x, y) for node_id, x, y in rows}
+
+    def set_position(self, node_id: str, position: Position) -> None:
+        with transaction(self._database):
+            row = node_id, position.x, position.y
+            self._database.execute("INSERT OR REPLACE INTO canvas VALUES (?, ?, ?)", row)
 
     def take(self, topic: str, inputs: Sequence[Given], replied: OnReply = _ignore) -> None:
         """Records for the events topic, the commands topic or a user's."""

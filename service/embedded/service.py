@@ -17,6 +17,7 @@ from ...engine.step import DueEntry, Step
 from ...schemas.commands import CORRELATION_HEADER, REPLY, Command, Reply
 from ...schemas.errors import Conflict, Invalid, Unavailable
 from ...schemas.events import Event
+from ...schemas.nodes import Position
 from ...schemas.topics import WorkerKind
 from ..base import BaseService
 from ..interface import Published, Stream
@@ -92,6 +93,12 @@ class EmbeddedService(BaseService):
             return False
         return True
 
+    async def _positions(self) -> dict[str, Position]:
+        return await self.call(self.core.positions)
+
+    async def _set_position(self, node_id: str, position: Position) -> None:
+        await self.call(self.core.set_position, node_id, position)
+
     async def _send(self, events: Sequence[tuple[Event, bytes]], headers: Headers) -> None:
         given = [(str(event.execution_id).encode(), text, headers) for event, text in events]
         await self._changing(self.core.take, self.topics.events, given)
@@ -107,7 +114,7 @@ class EmbeddedService(BaseService):
         await self.call(self.core.take, self.topics.commands, [given], replies.append)
         return REPLY.decode(next(reply.value or b"" for reply in replies if reply.headers))
 
-    async def _view(self, kind: WorkerKind, shard: int) -> "_View":
+    async def view(self, kind: WorkerKind, shard: int) -> "_View":
         return _View(self, self.core.joins if kind == "join" else self.core.accumulator)
 
     async def _find_result(

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Collection
 from contextlib import closing
-from typing import Literal, NamedTuple, get_args
+from typing import get_args
 
 from ...backends.kafka import provision
 from ...backends.kafka.broker import KafkaBroker
@@ -12,18 +12,13 @@ from ...backends.settings import Settings
 from ...schemas.errors import FaninError, Misconfigured, Unavailable
 from ...schemas.limits import MAX_RESULT_BYTES
 from ...schemas.topics import WorkerKind
+from .findings import Finding
+from .holds import check_sources
 from .service import KafkaService
 
 MUCH_LAG = 10_000
-HELD_MS = 10_000
 RATE_WINDOW_S = 600
 MARKER_BYTES = 50
-
-
-class Finding(NamedTuple):
-    level: Literal["ok", "warning", "problem"]
-    text: str
-    fix: str = ""
 
 
 async def diagnose(settings: Settings) -> AsyncIterator[Finding]:
@@ -36,7 +31,8 @@ async def diagnose(settings: Settings) -> AsyncIterator[Finding]:
             )
             return
         yield Finding(
-            "ok", f"Kafka at {settings.kafka} answers, with {len(broker.cluster.brokers)} broker(s)"
+            "ok",
+            f"Kafka at {settings.kafka} answers, with {len(broker.cluster.directory.brokers)} broker(s)",
         )
         nodes = NodeLog(broker, settings.topics)
         if counts.get(settings.topics.nodes):
@@ -97,7 +93,7 @@ async def _topics(service: KafkaService, kinds: list[WorkerKind]) -> AsyncIterat
     ]
     present = {topic: spec for topic, spec in wanted.items() if counts.get(topic)}
     findings += map(_stated, await provision.unsafe_settings(broker.cluster, present))
-    enough = min(2, len(broker.cluster.brokers))
+    enough = min(2, len(broker.cluster.directory.brokers))
     findings += [
         Finding(
             "warning",
@@ -116,14 +112,7 @@ async def _topics(service: KafkaService, kinds: list[WorkerKind]) -> AsyncIterat
 async def _nodes_topics(service: KafkaService, _kinds: list[WorkerKind]) -> AsyncIterator[Finding]:
     broker, catalog = service.broker, await service.catalog()
     written = {topic for plan in catalog.current.values() for topic in plan.result_topics.values()}
-    read = set(catalog.topics_read())
-    counts = await broker.partitions(written | read)
-    for topic in sorted(topic for topic in read if not counts.get(topic)):
-        yield Finding(
-            "warning",
-            f"{topic}, which a node reads, is missing or hidden",
-            "check its name and its ACLs",
-        )
+    counts = await broker.partitions(written)
     present = sorted(topic for topic in written if counts.get(topic))
     configs = await provision.describe(broker.cluster, present) if present else {}
     small = {
@@ -204,14 +193,5 @@ async def _shards(service: KafkaService, kinds: list[WorkerKind]) -> AsyncIterat
             else Finding("ok", text)
         )
         if kind == "join":
-            held_ms = service.now_ms() - await service.earliest_deadline_ms()
-            fix = "a shard is down or behind, or a producer has left a transaction open on a source"
-            yield (
-                Finding(
-                    "problem",
-                    f"timeouts have been held for {held_ms / 1000:,.0f} s",
-                    f"{fix}: end that",
-                )
-                if held_ms > HELD_MS
-                else Finding("ok", "no timeout is held")
-            )
+            async for finding in check_sources(service):
+                yield finding

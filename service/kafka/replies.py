@@ -58,7 +58,7 @@ class Replies:
             while self._waiting or loop.time() < wanted_at + LINGER_S:
                 wanted_at = loop.time() if self._waiting else wanted_at
                 for fetched in await reader.fetch(positions, 1, None):
-                    positions[fetched.partition] = fetched.end
+                    positions[fetched.partition] = fetched.resume_at
                     for record in fetched.records:
                         reply = self._waiting.get(header(record.headers, CORRELATION_HEADER) or b"")
                         if reply and not reply.done():

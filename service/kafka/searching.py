@@ -31,6 +31,8 @@ async def between(
         for record in fetched.records:
             if record.offset < end:
                 yield record
+        if fetched.end < start:
+            return
         if fetched.end == start:
             if loop.time() > give_up_at:
                 raise Unavailable(f"an open transaction keeps {partition} from being read")

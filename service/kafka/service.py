@@ -11,20 +11,23 @@ from ...backends.kafka.cluster import Denied
 from ...backends.kafka.deployment import open_deployment
 from ...backends.kafka.sending import Sender
 from ...backends.node_log import Deployment, NodeLog
+from ...backends.ports import Partition
 from ...backends.redis.server import RedisServer
 from ...backends.redis.shards import RedisView
 from ...backends.settings import Settings
 from ...engine.nodes.catalog import Catalog, Write
-from ...engine.nodes.plan import Plan
 from ...engine.records import Headers, Output, home
+from ...engine.sources import Answer
 from ...schemas.commands import REPLY, Command, Reply
-from ...schemas.errors import Invalid
+from ...schemas.errors import Invalid, Unavailable
 from ...schemas.events import Event
+from ...schemas.nodes import Position
 from ...schemas.status import ShardStatus
 from ...schemas.topics import WorkerKind
 from ..base import MOST_REJECTIONS, BaseService
 from ..interface import Published, Stream
 from . import searching, streams
+from .canvas import Canvas
 from .replies import Replies
 
 
@@ -39,6 +42,7 @@ class KafkaService(BaseService):
         self._deployment = deployment.id
         self._sender = Sender(broker.cluster, self.shards)
         self._replies = Replies(broker)
+        self._canvas = Canvas(broker)
         self._prepared: set[WorkerKind] = set()
         self._redis: RedisServer | None = None
         self._connecting = asyncio.Lock()
@@ -83,12 +87,12 @@ class KafkaService(BaseService):
             await self.broker.prepare(kind)
             self._prepared.add(kind)
 
-    async def _view(self, kind: WorkerKind, shard: int) -> RedisView:
+    async def view(self, kind: WorkerKind, shard: int) -> RedisView:
         return RedisView(await self.redis(), self.settings.prefix, kind, shard, self._deployment)
 
     async def _append(self, write: Write) -> bool:
         await self._prepare("join")
-        plans = [Plan(edit.node, self.topics) for edit in write.edits if edit.node]
+        plans = [self._nodes.catalog.compile(edit.node) for edit in write.edits if edit.node]
         named = {t: field for plan in plans for field, t in plan.named_topics.items()}
         for topic, field in named.items():
             try:
@@ -96,10 +100,27 @@ class KafkaService(BaseService):
             except Denied as denial:
                 raise Invalid(str(denial), field) from None
         if read := {binding.input.topic or "" for plan in plans for binding in plan.bindings}:
-            partitions = await self.broker.all_partitions(read)
-            write.earliest = streams.offsets_by_topic(await self.broker.first_offsets(partitions))
-            write.now = streams.offsets_by_topic(await self.broker.stable_offsets(partitions))
+            await self._note_starts(write, sorted(read))
         return await self._nodes.append(write)
+
+    async def _note_starts(self, write: Write, topics: list[str]) -> None:
+        partitions = []
+        for topic, seen in (await self.broker.survey(topics)).items():
+            if seen.partitions:
+                write.topic_ids[topic] = seen.topic_id
+                partitions += [Partition(topic, number) for number in range(seen.partitions)]
+            elif seen.answer is Answer.DENIED:
+                write.hidden_at_ms[topic] = await self.broker.tick()
+            elif seen.answer is Answer.UNSURE:
+                raise Unavailable(f"Kafka's brokers do not agree on {topic}")
+        write.earliest = streams.offsets_by_topic(await self.broker.first_offsets(partitions))
+        write.now = streams.offsets_by_topic(await self.broker.stable_offsets(partitions))
+
+    async def _positions(self) -> dict[str, Position]:
+        return await self._canvas.positions()
+
+    async def _set_position(self, node_id: str, position: Position) -> None:
+        await self._canvas.set(node_id, position)
 
     async def _send(self, events: Sequence[tuple[Event, bytes]], headers: Headers) -> None:
         await self._prepare("join")
@@ -133,10 +154,14 @@ class KafkaService(BaseService):
         return await self.shard_status("join", home(execution_id.encode(), self.shards))
 
     async def shard_status(self, kind: WorkerKind, shard: int) -> ShardStatus:
-        view = await self._view(kind, shard)
-        positions = decode_checkpoint((await view.load([CHECKPOINT_KEY]))[CHECKPOINT_KEY]).positions
-        users = (await self.catalog()).subscriptions if kind == "join" else ()
-        topics = [self.topics.source(kind), self.topics.inbox(kind), *users]
+        view = await self.view(kind, shard)
+        checkpoint = decode_checkpoint((await view.load([CHECKPOINT_KEY]))[CHECKPOINT_KEY])
+        positions = checkpoint.progress()
+        topics = [self.topics.source(kind), self.topics.inbox(kind)]
+        if kind == "join":
+            users = (await self.catalog()).subscriptions(checkpoint.usage).by_topic
+            seen = await self.broker.survey(users)
+            topics += [topic for topic in users if seen[topic].answer is Answer.PRESENT]
         own = [
             p for p in await self.broker.all_partitions(topics) if p.number % self.shards == shard
         ]

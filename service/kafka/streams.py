@@ -68,7 +68,7 @@ async def follow(
                     if topic in rejections or (record.value or b"").startswith(_RESULT_START):
                         reached.offsets[topic][number] = record.offset + 1
                         batch.append(published(record, write_cursor(reached)))
-                reached.offsets[topic][number] = fetched.end
+                reached.offsets[topic][number] = fetched.resume_at
                 if batch:
                     yield batch
 

@@ -70,10 +70,10 @@ async def test_a_reader_that_is_behind_gets_a_large_fetch_though_another_broker_
     await broker.append(inbox, None, b"forwarded")
     # One broker under two names stands in for two.
     cluster = broker.cluster
-    await cluster.refresh([source.topic])
-    _, port = cluster.known_leader(source)
+    await cluster.directory.refresh([source.topic])
+    _, port = cluster.directory.leader(source)
     monkeypatch.setattr(
-        cluster, "known_leader", {source: ("127.0.0.1", port), inbox: ("localhost", port)}.get
+        cluster.directory, "leader", {source: ("127.0.0.1", port), inbox: ("localhost", port)}.get
     )
     with closing(broker.reader()) as reader:
         slices = await reader.fetch({source: 0, inbox: 0}, 30, None, behind=[source])

@@ -8,11 +8,10 @@ from collections import Counter
 from contextlib import closing
 
 import pytest
-from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.memory_records import MemoryRecords
 
-from fanin.backends.kafka.answers import fetched_bytes
 from fanin.backends.kafka.cluster import Cluster
+from fanin.backends.kafka.fetching import FetchRequest
 from fanin.backends.ports import Partition
 from fanin.backends.settings import Settings
 from fanin.engine.step import SLICE_RECORDS
@@ -227,10 +226,9 @@ def has_empty_marker(deployment, topic, partition):
 
     async def fetch():
         with closing(Cluster(Settings(kafka=deployment.env["FANIN_KAFKA"]))) as cluster:
-            rows = {Partition(topic, partition): (0, 2**20)}
-            answers = await cluster.ask_leaders(
-                cluster.control, rows, lambda t: FetchRequest(0, 0, 2**20, 1, t), fetched_bytes
-            )
+            positions = {Partition(topic, partition): 0}
+            (leader,) = await cluster.by_leader(positions)
+            answers = await cluster.control.send(leader, FetchRequest(positions, {}, 0, 2**20))
         return MemoryRecords(answers[topic, partition].batches)
 
     records = asyncio.run(fetch())

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from confluent_kafka.admin import NewPartitions
 
-from fanin.backends.checkpoint import CHECKPOINT_KEY, decode_checkpoint
 from fanin.client import BlockingClient
 from tests.servers.processes import until
 from tests.servers.programs import run_java
@@ -150,24 +149,3 @@ def test_a_node_that_is_deleted_and_applied_again_misses_no_record_of_a_waiting_
         client.define(fields)
     deployment.workers(1)
     assert deployment.follow("merged").wait_for(1)[0].key == b"e"
-
-
-def test_a_topic_that_is_made_again_is_read_from_its_start(deployment):
-    deployment.create_topic("t")
-    deployment.apply(node(inputs=[reading(deployment, "t")]))
-    deployment.workers(1)
-    results = deployment.follow("merged")
-    deployment.produce(["a", "b", "c"], "t", key=str)
-    results.wait_for(3)
-    deployment.delete_topic("t")
-
-    def forgotten():
-        with deployment.redis() as client:
-            stored = client.hget(f"{deployment.prefix}:{{join.0}}:state", CHECKPOINT_KEY)
-        return decode_checkpoint(stored).positions[deployment.topic("t"), 0] == 0
-
-    until(forgotten, "the worker to notice")
-    deployment.create_topic("t")
-    del deployment._producer
-    deployment.produce(list("defgh"), "t", key=str)
-    assert sorted(record.key.decode() for record in results.wait_for(8)) == list("abcdefgh")

@@ -48,17 +48,21 @@ class AccumulatorTraffic:
             self._wanted[key] += 0 if ending == "abort" else 2**number
             self._automatic += ending in ("idle", "end")
             at, partition = rng.random() * seconds, rng.randrange(12)
-            for place, command in enumerate(commands):
+            for turn, command in enumerate(commands):
                 for _ in range(rng.choice([1, 1, 2])):
                     at += 0.001 + rng.random() * 0.1
                     own = rng.randrange(12) if command["op"] in ("end", "apply") else partition
                     self._world.later(
-                        at, self._send, command | {"commandId": f"{number}-{place}"}, own
+                        at, self._send, command | {"commandId": f"{number}-{turn}"}, own
                     )
             self._world.later(rng.random() * seconds, self._send, on_key("get", key), partition)
         await asyncio.sleep(seconds + 1)
 
     async def probe(self):
+        # As an unclean election would. What was read before must not be applied again.
+        log = self._world.kafka.logs_of(TOPICS.commands)[0]
+        self._world.kafka.cut(log, log.start, max(log.start, log.end - 2))
+        await asyncio.sleep(1.5)
         for key in self._wanted:
             self._send(on_key("get", key), 0)
         await asyncio.sleep(0.5)

@@ -14,7 +14,8 @@ from fanin.schemas.times import parse_time
 from tests.support import TOPICS, chained, event, node
 
 from .clock import true_ms
-from .kafka import BROKER_SKEW_MS, Transaction
+from .cluster import BROKER_SKEW_MS
+from .logs import Transaction
 
 TIMEOUT_MS = 600
 OWN_TOPIC = "payments"
@@ -36,10 +37,17 @@ NODES = {
 
 
 class JoinTraffic:
+    HAS_GAPS = False
+
     def __init__(self, world):
         self._world, self._rng = world, world.rng
         self._catalog, self._serial = Catalog(TOPICS), 0
-        world.kafka.create(OWN_TOPIC, world.rng.randint(1, 3))
+        self._prepare()
+
+    def _prepare(self):
+        # Where a node's branch is sent, if not to the events topic.
+        self._topics = {("own", "A"): OWN_TOPIC}
+        self._world.kafka.create(OWN_TOPIC, self._rng.randint(1, 3))
         self._define(*(fields for name, fields in NODES.items() if name not in ("own", "moved")))
         self._define(NODES["moved"], timeoutSeconds=None)
 
@@ -89,8 +97,17 @@ class JoinTraffic:
             str(self._catalog.revision),
             propose(self._catalog, parsed, true_ms(), "", apply_to_pending=apply_to_pending)[0],
         )
+        kafka = self._world.kafka
+        for topic in sorted(kafka.counts.keys() - set(vars(TOPICS).values())):
+            if topic in kafka.denied:
+                # With the allowance for skew, as the check knows a record only by its true time.
+                write.hidden_at_ms[topic] = true_ms() - BROKER_SKEW_MS
+                continue
+            write.topic_ids[topic] = kafka.ids[topic]
+            write.earliest[topic] = [log.start for log in kafka.logs_of(topic)]
+            write.now[topic] = [log.stable for log in kafka.logs_of(topic)]
         self._catalog = self._catalog.after(write)
-        self._world.kafka.logs[Partition(TOPICS.nodes, 0)].append(None, dumps(write))
+        kafka.logs[Partition(TOPICS.nodes, 0)].append(None, dumps(write))
 
     def _send(self, name, execution, branch, partition):
         kafka, rng = self._world.kafka, self._rng
@@ -101,51 +118,83 @@ class JoinTraffic:
             name,
             payload={"pad": "x" * rng.choice([0, 0, 5000]), "serial": self._serial},
         )
-        topic = OWN_TOPIC if (name, branch) == ("own", "A") else TOPICS.events
+        topic = self._topics.get((name, branch), TOPICS.events)
+        if topic not in kafka.counts:
+            return
         log = kafka.logs[
             Partition(
                 topic, (rng.randrange(12) if partition is None else partition) % kafka.counts[topic]
             )
         ]
         transaction = Transaction() if self._world.stormy and rng.random() < 0.1 else None
-        log.append(None, dumps(value), transaction=transaction)
+        offset = log.append(None, dumps(value), transaction=transaction)
+        if self._world.stormy and rng.random() < 0.1:
+            self._world.note("an acks=1 record was above the high watermark")
+            log.unreplicated.add(offset)
+            self._world.later(rng.random(), log.replicate, offset)
         if transaction:
             self._world.note("a producer held a transaction open")
             self._world.later(
                 rng.random() * 1.5, kafka.end, transaction, rng.choice(["committed", "aborted"])
             )
 
+    async def _cut_back(self, log):
+        """As an unclean election does, once all has been read."""
+        self._world.kafka.cut(log, log.start, max(log.start, log.end - 2))
+        await asyncio.sleep(1.5)
+
+    def _removed(self):
+        return {_serial(entry): entry for entry in self._world.kafka.removed if entry.committed}
+
     def _sent(self):
-        entries = self._world.kafka.committed(TOPICS.events, OWN_TOPIC)
-        return {
-            (value := json.loads(e.record.value))["payload"]["serial"]: (value, e.record)
-            for e in entries
-        }
+        kept = self._world.kafka.committed(TOPICS.events, *self._topics.values())
+        entries = [*self._removed().values(), *kept]
+        return {_serial(e): (json.loads(e.record.value), e.record) for e in entries}
+
+    def _may_be_lost(self):
+        return set()
 
     def check(self):
-        kafka, sent, places = self._world.kafka, self._sent(), Counter()
+        kafka, sent, counted = self._world.kafka, self._sent(), Counter()
+        results = kafka.committed(TOPICS.merged, TOPICS.timeouts, TOPICS.failed)
+        for entry in results:
+            for branch in json.loads(entry.record.value)["branches"]:
+                if branch["webhookId"] != "pair":
+                    counted[branch["payload"].get("payload", branch["payload"])["serial"]] += 1
+        for entry in kafka.committed(TOPICS.discarded, TOPICS.dead_letters):
+            reason = header(entry.record.headers, "fanin.reason")
+            assert reason in (b"duplicate", b"late") or (reason == b"gap" and self.HAS_GAPS), (
+                f"promise 2: {reason}"
+            )
+            if reason != b"gap" and json.loads(entry.record.value)["nodeId"] != "pair":
+                counted[_serial(entry)] += 1
+        for serial in self._may_be_lost() - counted.keys():
+            del sent[serial]
+        wrong = {
+            f"{value['mergeNodeId']}/{value['executionId']} at {record.source}": counted[serial]
+            for serial, (value, record) in sent.items()
+            if counted[serial] != 1
+        }
+        assert counted == Counter(list(sent)), f"promise 2: not counted once: {wrong}"
+
         reports = defaultdict(list)
         for value, record in sent.values():
             reports[value["mergeNodeId"], value["executionId"], value["nodeId"]].append(record)
         ended = set()
-        for entry in kafka.committed(TOPICS.merged, TOPICS.timeouts, TOPICS.failed):
+        for entry in results:
             result = json.loads(entry.record.value)
             join = result["mergeNodeId"], result["executionId"]
             assert join not in ended, f"promise 1: two results for {join}"
             ended.add(join)
-            for branch in result["branches"]:
-                if branch["webhookId"] != "pair":
-                    places[branch["payload"].get("payload", branch["payload"])["serial"]] += 1
             _check_time(result, entry, reports)
-        for entry in kafka.committed(TOPICS.discarded, TOPICS.dead_letters):
-            assert header(entry.record.headers, "fanin.reason") in (b"duplicate", b"late")
-            if (value := json.loads(entry.record.value))["nodeId"] != "pair":
-                places[value["payload"]["serial"]] += 1
-        assert places == Counter(list(sent)), "promise 2: an event vanished, or counted twice"
         wanted = {key[:2] for key in reports} | {
             ("down", key[1]) for key in reports if key[0] == "pair"
         }
         assert ended == wanted, f"promise 1: no result for {wanted - ended}"
+
+
+def _serial(entry):
+    return json.loads(entry.record.value)["payload"]["serial"]
 
 
 def _check_time(result, entry, reports):

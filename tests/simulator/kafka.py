@@ -1,136 +1,19 @@
-"""Kafka as the loop relies on it: logs, transactions, fencing, late markers and compaction."""
+"""One process's side of Kafka: the `Broker` port, over the cluster's brokers."""
 
 import asyncio
-from bisect import bisect_left
-from dataclasses import dataclass, field
+from contextlib import suppress
 
+from fanin.backends.kafka.directory import Directory
 from fanin.backends.ports import Fenced, Fetched, Partition
-from fanin.engine.records import Record, home
+from fanin.engine.records import home
+from fanin.engine.sources import Answer
 from fanin.schemas.errors import Unavailable
 
 from .clock import true_ms
+from .logs import TOMBSTONE_RETENTION_MS, Transaction
 
 TRANSACTION_TIMEOUT_S = 10
-TOMBSTONE_RETENTION_MS = 8000
-# Two brokers' clocks then differ by less than the round allows for.
-BROKER_SKEW_MS = 45
-
-
-@dataclass(eq=False)
-class Transaction:
-    outcome: str | None = None
-    logs: dict = field(default_factory=dict)
-
-
-@dataclass
-class Entry:
-    record: Record
-    transaction: Transaction | None
-    true_ms: int
-
-    @property
-    def committed(self):
-        return self.transaction is None or self.transaction.outcome == "committed"
-
-
-class Log:
-    def __init__(self, partition, skew_ms):
-        self.partition, self.skew_ms = partition, skew_ms
-        self.entries, self.end = [], 0
-        self.open = {}
-        self.waiters = []
-
-    @property
-    def stable(self):
-        return min(self.open.values(), default=self.end)
-
-    def append(self, key, value, headers=(), transaction=None):
-        at = true_ms()
-        record = Record(
-            self.partition.topic,
-            str(self.partition),
-            self.end,
-            at + self.skew_ms,
-            key,
-            value,
-            headers,
-        )
-        self.entries.append(Entry(record, transaction, at))
-        if transaction:
-            self.open.setdefault(transaction, self.end)
-            transaction.logs[self] = None
-        self.end += 1
-        self.wake()
-        return self.entries[-1]
-
-    def mark(self, transaction):
-        if self.open.pop(transaction, None) is not None:
-            self.end += 1
-            self.wake()
-
-    def wake(self):
-        while self.waiters:
-            if not (waiter := self.waiters.pop()).done():
-                waiter.set_result(None)
-
-    def read(self, start, most):
-        stable, first = self.stable, bisect_left(self.entries, start, key=lambda e: e.record.offset)
-        entries = [e for e in self.entries[first : first + most] if e.record.offset < stable]
-        end = entries[-1].record.offset + 1 if len(entries) == most else max(stable, start)
-        return Fetched(
-            self.partition, start, end, [e.record for e in entries if e.committed], self.end, stable
-        )
-
-    def committed(self):
-        return [entry for entry in self.entries if entry.committed]
-
-    def compact(self):
-        """Below the stable offset, only each key's last record stays, and an old tombstone goes."""
-        stable, oldest_ms = self.stable, true_ms() - TOMBSTONE_RETENTION_MS
-        last = {e.record.key: e for e in self.committed() if e.record.offset < stable}
-        self.entries = [
-            e
-            for e in self.entries
-            if e.record.offset >= stable
-            or (
-                last.get(e.record.key) is e
-                and (e.record.value is not None or e.true_ms > oldest_ms)
-            )
-        ]
-
-
-class Cluster:
-    def __init__(self, rng):
-        self.rng = rng
-        self.logs, self.counts = {}, {}
-        self.producers = {}
-
-    def create(self, topic, partitions):
-        self.counts[topic] = partitions
-        for number in range(partitions):
-            partition = Partition(topic, number)
-            self.logs.setdefault(partition, Log(partition, self.skew()))
-
-    def skew(self):
-        return self.rng.randint(-BROKER_SKEW_MS, BROKER_SKEW_MS)
-
-    def committed(self, *topics):
-        return [e for p, log in self.logs.items() if p.topic in topics for e in log.committed()]
-
-    def end(self, transaction, outcome):
-        """The outcome is settled now; each partition's marker comes a little later."""
-        if transaction.outcome is None:
-            transaction.outcome = outcome
-            for log in transaction.logs:
-                late_s = self.rng.choice([0.001, 0.001, 0.005, 0.15])
-                asyncio.get_running_loop().call_later(late_s, log.mark, transaction)
-
-    def fence(self, name, producer):
-        if earlier := self.producers.get(name):
-            earlier.fenced = True
-            if transaction := earlier.transaction:
-                self.end(transaction, "aborted")
-        self.producers[name] = producer
+RETRY_S = 0.25
 
 
 class Producer:
@@ -193,39 +76,60 @@ class Producer:
 
 
 class Reader:
-    def __init__(self, cluster, link):
-        self._cluster, self._link = cluster, link
+    has_large_fetch = False
+
+    def __init__(self, broker, cluster, link):
+        self._broker, self._cluster, self._link = broker, cluster, link
+        self.topic_ids = {}
 
     async def fetch(self, positions, wait_s, wake, _behind=()):
-        logs, rng = self._cluster.logs, self._cluster.rng
-        if wait_s and not any(logs[p].stable > offset for p, offset in positions.items()):
+        broker, rng, ids = self._broker, self._cluster.rng, self.topic_ids
+        self._cluster.fetched.update(partition.topic for partition in positions)
+        logs = {p: log for p in positions if (log := broker.log_of(p, ids.get(p.topic, b"")))}
+        if wait_s and not any(_has_news(log, positions[p]) for p, log in logs.items()):
             grown = asyncio.get_running_loop().create_future()
-            for partition in positions:
-                logs[partition].waiters.append(grown)
+            for log in logs.values():
+                log.waiters.append(grown)
+            wait_s = wait_s if len(logs) == len(positions) else min(wait_s, RETRY_S)
             await asyncio.wait(
                 [grown, wake or grown], timeout=wait_s, return_when=asyncio.FIRST_COMPLETED
             )
         await self._link.travel()
-        ready = [p for p, offset in positions.items() if logs[p].stable > offset]
-        # Partitions are on different brokers, and one may be slow to answer.
         slices = []
-        for partition in (p for p in ready if not self._link.is_slow(p)):
-            slices.append(logs[partition].read(positions[partition], rng.choice([2, 3, 50])))
-            while rng.random() < 0.7 and (more := logs[partition].read(slices[-1].end, 5)).records:
-                if not slices[-1].records:
-                    break
-                slices.append(more)
+        for partition, start in positions.items():
+            with suppress(Unavailable):
+                topic_id = ids.get(partition.topic, b"")
+                await broker.find_leader(partition, topic_id)
+                log = broker.log_of(partition, topic_id)
+                # Partitions are on different brokers, and one may be slow to answer.
+                if not log or not _has_news(log, start) or self._link.is_slow(partition):
+                    continue
+                if not log.start <= start <= log.end:
+                    slices.append(await broker.out_of_range(partition, start, topic_id))
+                    continue
+                own = [log.read(start, rng.choice([2, 3, 50]))]
+                while own[-1].records and rng.random() < 0.7:
+                    if not (more := log.read(own[-1].end, 5)).records:
+                        break
+                    own.append(more)
+                slices += own
         return iter(slices)
 
     def close(self):
         pass
 
 
-class Broker:
-    """One process's view of the cluster."""
+def _has_news(log, position):
+    return log.stable > position or not log.start <= position <= log.end
 
+
+class Broker:
     def __init__(self, cluster, link, clock_skew_ms):
         self._cluster, self._link, self._skew_ms = cluster, link, clock_skew_ms
+        # A client keeps to the broker that answers it, for as long as the others list that.
+        self._answering = cluster.rng.choice(cluster.all_brokers)
+        self._directory = Directory(self._metadata)
+        self.survey = self._directory.survey
 
     def now_ms(self):
         return true_ms() + self._skew_ms
@@ -235,23 +139,82 @@ class Broker:
         self._skew_ms = at - true_ms()
         return at
 
-    async def partitions(self, topics):
-        return await self._link.call(
-            lambda: {topic: self._cluster.counts.get(topic, 0) for topic in topics}
-        )
+    async def append(self, partition, key, value):
+        return await self._link.call(self._cluster.logs[partition].append, key, value)
+
+    async def _metadata(self, address, topics):
+        if address is None and self._answering not in (
+            listed := self._directory.brokers or [self._answering]
+        ):
+            self._answering = self._cluster.rng.choice(sorted(listed))
+        broker = self._answering if address is None else address[1]
+        return await self._link.call(lambda: self._cluster.view(broker).metadata(topics))
+
+    def log_of(self, partition, topic_id=b""):
+        """The log as the broker that this process takes for its leader has it, if that will answer."""
+        _, leader = self._directory.leader(partition) or (None, None)
+        view, topic = self._cluster.view(leader), partition.topic
+        log = view.logs.get(partition)
+        if log and log.leader == leader and topic not in view.denied:
+            return log if topic_id in (b"", view.ids[topic]) else None
+        return None
+
+    async def find_leader(self, partition, topic_id=b""):
+        if not self.log_of(partition, topic_id):
+            self._directory.forget(partition.topic)
+            await self._directory.refresh([partition.topic])
+
+    async def _ask_leaders(self, partitions, question, topic_id=b""):
+        def answer():
+            logs = {partition: self.log_of(partition, topic_id) for partition in partitions}
+            if not all(logs.values()):
+                raise Unavailable("no leader")
+            return {partition: question(log) for partition, log in logs.items()}
+
+        for partition in partitions:
+            await self.find_leader(partition, topic_id)
+        return await self._link.call(answer)
+
+    async def out_of_range(self, partition, start, topic_id):
+        seen = (await self.survey([partition.topic]))[partition.topic]
+        log = self.log_of(partition, topic_id)
+        if seen.answer is not Answer.PRESENT or not log or log.start <= start <= log.end:
+            raise Unavailable("a replaced leader said so")
+        nearest = log.start if start < log.start else log.end
+        return Fetched(partition, start, nearest, [], log.end, nearest, lost=True)
 
     async def high_watermarks(self, partitions):
-        return await self._link.call(lambda: {p: self._cluster.logs[p].end for p in partitions})
+        await self._directory.confirm(partitions)
+        return await self._ask_leaders(partitions, lambda log: log.high_watermark)
 
-    log_ends = high_watermarks
+    async def log_ends(self, partitions):
+        return await self._ask_leaders(partitions, lambda log: log.end)
 
-    async def read(self, partition, offset):
-        return await self._link.call(
-            self._cluster.logs[partition].read, offset, self._cluster.rng.choice([7, 500])
-        )
+    async def offsets_at(self, partitions, time_ms):
+        def first(log):
+            return next(
+                (e.record.offset for e in log.entries if e.record.at >= time_ms), log.stable
+            )
+
+        return await self._ask_leaders(partitions, first)
+
+    async def read(self, partition, offset, topic_id=b""):
+        def read(log):
+            most = self._cluster.rng.choice([7, 500])
+            return log.read(offset, most) if log.start <= offset <= log.end else None
+
+        found = (await self._ask_leaders([partition], read, topic_id))[partition]
+        return found or await self.out_of_range(partition, offset, topic_id)
+
+    async def trim(self, positions):
+        for partition, offset in positions.items():
+            log = self._cluster.logs[partition]
+            await self._link.call(
+                lambda log, offset: log.keep(max(log.start, offset), log.end), log, offset
+            )
 
     def reader(self):
-        return Reader(self._cluster, self._link)
+        return Reader(self, self._cluster, self._link)
 
     async def fence(self, name):
         producer = Producer(self._cluster, self._link)

@@ -66,6 +66,11 @@ class View:
 
         return (await self._link.call(run))[: min(limit, 3)]
 
+    async def overdue(self, until):
+        return await self._link.call(
+            lambda: [*{index_of(key): 0 for due, key in self._keys().indexed() if due <= until}]
+        )
+
 
 class Copy(View):
     position, next_due, _token = 0, NEVER, None
@@ -115,11 +120,6 @@ class Copy(View):
         self.next_due = await self._link.call(run)
         self.position = position
 
-    async def overdue(self, until):
-        return await self._link.call(
-            lambda: [*{index_of(key): 0 for due, key in self._keys().indexed() if due <= until}]
-        )
-
     async def due(self, untils, limit):
         def run():
             return [
@@ -143,5 +143,5 @@ class Copy(View):
             ]
 
         if keys := await self._link.call(run):
-            self._link.world.note("marks were swept")
+            self._link.world.note("markers were swept")
         return Expired(keys, cursor, False)

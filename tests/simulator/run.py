@@ -4,15 +4,20 @@ import asyncio
 import logging
 from unittest import mock
 
+from fanin.engine import sources
 from fanin.workers import batch_sizer, shard
 from tests.support import TOPICS
 
 from .accumulator import AccumulatorTraffic
 from .clock import VirtualLoop
 from .joins import JoinTraffic
+from .rare_paths import watching
+from .sources import SourceTraffic
 from .world import World
 
 CALM_S = 40
+# Short, so that histories reach a topic that has gone. No broker stays wrong for so long.
+PATIENCE_S = 4.5
 
 
 class _Faults(logging.Handler):
@@ -24,9 +29,8 @@ class _Faults(logging.Handler):
         self.seen.append(self.format(record))
 
 
-async def _history(seed, faults):
-    world = World(seed)
-    traffic = (JoinTraffic if world.kind == "join" else AccumulatorTraffic)(world)
+async def _history(world, seed, faults):
+    traffic = [JoinTraffic, SourceTraffic, AccumulatorTraffic][seed % 3](world)
     for _ in range(world.rng.randint(1, 3)):
         world.join()
     seconds = world.rng.choice([3, 3, 6, 14])
@@ -45,6 +49,8 @@ async def _history(seed, faults):
     await asyncio.sleep(2.5)
     await traffic.probe()
     await asyncio.sleep(0.3)
+    for chore in (chore for process in world.processes for chore in process.chores):
+        assert not chore.done() or chore.cancelled(), repr(chore.exception())
     traffic.check()
     _check_redis(world)
     return world
@@ -71,13 +77,16 @@ def simulate(seed):
     log.addHandler(faults)
     # With tiny limits, a fetch takes several transactions, and a turn at catching up is cut short.
     largest_batch = 3 if seed % 5 == 0 else batch_sizer.LARGEST_BATCH
+    world = World(seed)
     try:
         with (
+            watching(world.note),
             mock.patch.object(batch_sizer, "LARGEST_BATCH", largest_batch),
+            mock.patch.object(sources, "PATIENCE_S", PATIENCE_S),
             mock.patch.object(shard, "CATCH_UP_S", 0.01),
             asyncio.Runner(loop_factory=VirtualLoop) as runner,
         ):
-            return runner.run(_history(seed, faults))
+            return runner.run(_history(world, seed, faults))
     except AssertionError as error:
         error.add_note(f"replay with: python -m tests.simulator {seed}")
         raise

@@ -2,17 +2,26 @@ import logging
 import os
 import subprocess
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 
 import pytest
 
+from fanin.backends.kafka.directory import Directory
+from fanin.backends.kafka.metadata import TopicMetadata
+from fanin.backends.targets import Target
 from fanin.engine.joins.rules import JoinRules
+from fanin.engine.nodes.subscriptions import Usage
 from fanin.engine.records import Record
+from fanin.engine.sources import Answer
+from fanin.schemas.errors import Unavailable
 from fanin.workers import rounds
+from fanin.workers.census import Census
+from fanin.workers.positions import Positions
 from tests.support import ROOT
 
-from . import kafka, redis, world
+from . import cluster, kafka, redis, world
 from .run import simulate
+from .sources import GAPS
 
 SEEDS = range(120)
 
@@ -33,12 +42,39 @@ def test_a_fixed_set_of_seeds_keeps_the_promises_and_reaches_every_rare_path():
         "Redis was found rolled back",
         "an old copy was wiped",
         "an event was held",
-        "marks were swept",
+        "markers were swept",
+        "a zombie fenced a shard that it did not take",
+        "a zombie recovered into its successor's transaction",
+        "a broker knew of no topic",
+        "a replaced leader went on answering",
+        "a source was denied",
+        "an acks=1 record was above the high watermark",
+        "a partition was read again",
+        "a subscription started ahead of the others",
+        "a join outlived its definition",
+        *(f"a gap said '{words}'" for words in GAPS),
     }
 
 
-async def no_inbox_wait(*_):
-    return defaultdict(int)
+async def no_inbox_wait(_rounds, shards):
+    return [0] * len(shards)
+
+
+async def one_brokers_word(directory, topics):
+    try:
+        answer = await directory._ask(None, topics)
+    except Unavailable:
+        return dict.fromkeys(topics, TopicMetadata(Answer.UNSURE))
+    directory.brokers = answer.brokers
+    return answer.topics
+
+
+async def to_the_high_watermark(broker, partitions):
+    return await broker._ask_leaders(partitions, lambda log: log.high_watermark)
+
+
+def nothing_in_use(_census, _catalog, settled):
+    return Usage(settled)
 
 
 class NeverHolding:
@@ -59,11 +95,15 @@ class NeverHolding:
 
 
 SAFEGUARDS = {
-    "the fence": (kafka.Cluster, "fence", lambda *_: None),
+    "the fence": (cluster.Cluster, "fence", lambda *_: None),
     "the position check": (redis.Copy, "is_at_position", lambda *_: True),
-    "the wait for checkpoints": (rounds._Target, "passed_by", lambda *_: True),
+    "the wait for checkpoints": (Target, "_is_read", lambda *_: True),
     "the wait for the inbox": (rounds.Rounds, "_inbox_ends", no_inbox_wait),
     "holding events past a deadline": (world, "JoinRules", NeverHolding),
+    "asking several brokers": (Directory, "_agreed", one_brokers_word),
+    "looking past the high watermark": (kafka.Broker, "log_ends", to_the_high_watermark),
+    "starting again on a new id": (Positions, "clear", lambda *_: None),
+    "keeping old definitions in force": (Census, "usage", nothing_in_use),
 }
 
 

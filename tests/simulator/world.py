@@ -3,20 +3,24 @@
 import asyncio
 import random
 from collections import Counter
+from functools import partial
 from types import SimpleNamespace
 
 from fanin.backends.node_log import NodeLog
 from fanin.engine.accumulator.rules import AccumulatorRules
 from fanin.engine.joins.rules import JoinRules
 from fanin.schemas.errors import Unavailable
+from fanin.workers.chores import DISCOVER_S, discover, every, trim_inboxes
 from fanin.workers.context import Context
 from fanin.workers.rounds import Rounds
 from fanin.workers.supervisor import ShardSupervisor
 from tests.support import TOPICS
 
 from . import kafka, redis
+from .cluster import Cluster
 
 SESSION_S = 0.6
+TRIM_S = 0.7
 _NO_METRICS = SimpleNamespace(
     committed=lambda *_: None, recoveries=SimpleNamespace(inc=lambda: None)
 )
@@ -47,7 +51,13 @@ class Process:
             catching_up=asyncio.Semaphore(world.turns_at_once),
         )
         self.supervisor = ShardSupervisor(context)
-        self._rounds = asyncio.create_task(Rounds(context, lambda: self.supervisor.running).run())
+        rounds = Rounds(context, lambda: self.supervisor.running)
+        chores = [
+            rounds.run(),
+            every(DISCOVER_S, partial(discover, context)),
+            every(TRIM_S, lambda: trim_inboxes(context, self.supervisor.running)),
+        ]
+        self.chores = list(map(asyncio.create_task, chores))
 
     async def travel(self):
         world = self.world
@@ -75,7 +85,8 @@ class Process:
         return now < self._slow.get(partition, 0)
 
     async def stop(self):
-        self._rounds.cancel()
+        for chore in self.chores:
+            chore.cancel()
         await self.supervisor.stop()
 
 
@@ -88,7 +99,7 @@ class World:
         # Fewer than the shards, so that they wait for each other.
         self.turns_at_once = 1 + seed % 2
         self.stormy = False
-        self.kafka, self.redis = kafka.Cluster(rng), redis.Server()
+        self.kafka, self.redis = Cluster(rng, rng.choice([1, 3, 3])), redis.Server()
         self.notes = Counter()
         self.members, self.processes, self._tasks, self._snapshots = [], [], set(), []
         self._deals = 0
@@ -173,7 +184,7 @@ class World:
         loop = asyncio.get_running_loop()
         end = loop.time() + seconds
         while loop.time() < end:
-            await asyncio.sleep(self.rng.random() * 0.6)
+            await asyncio.sleep(self.rng.random() * 0.45)
             self._snapshots.append(self.redis.snapshot())
             self.rng.choice(
                 [
@@ -182,6 +193,9 @@ class World:
                     self._roll_back,
                     self._flush,
                     self.compact,
+                    self._restart_a_broker,
+                    self._cut_a_broker_off,
+                    self._deny_a_source,
                     list,
                     list,
                 ]
@@ -197,13 +211,31 @@ class World:
             self.spawn(process.stop())
 
     def _roll_back(self):
-        place = self.rng.choice(
+        number = self.rng.choice(
             [0, max(len(self._snapshots) - 2, 0), self.rng.randrange(len(self._snapshots))]
         )
-        self.redis.shards = self._snapshots.pop(place)
+        self.redis.shards = self._snapshots.pop(number)
 
     def _flush(self):
         self.redis.shards = {}
+
+    def _restart_a_broker(self):
+        if not self.kafka.stale:
+            self.note("a broker knew of no topic")
+            self.kafka.forget(broker := self.rng.choice(self.kafka.brokers))
+            self.later(self.rng.random() * 1.1, self.kafka.heal, broker)
+
+    def _cut_a_broker_off(self):
+        if len(self.kafka.brokers) == 3 and not self.kafka.stale:
+            self.note("a replaced leader went on answering")
+            self.kafka.cut_off(broker := self.rng.choice(self.kafka.brokers))
+            self.later(self.rng.random() * 3, self.kafka.heal, broker)
+
+    def _deny_a_source(self):
+        topic, denied = self.rng.choice([TOPICS.source(self.kind), "payments"]), self.kafka.denied
+        self.note("a source was denied")
+        denied.add(topic)
+        self.later(self.rng.random() * 2, denied.discard, topic)
 
     def compact(self):
         for partition, log in self.kafka.logs.items():

@@ -64,9 +64,9 @@ groups:
         # A reason's series starts with its first dead letter, which increase() alone would miss.
         expr: |
           sum by (namespace, fanin_prefix, reason) (
-            increase(fanin_rejected_total{fanin_prefix!="", reason!~"duplicate|late"}[15m]) > 0
+            increase(fanin_rejected_total{fanin_prefix!="", reason!~"duplicate|late|old_version"}[15m]) > 0
             or (
-              fanin_rejected_total{fanin_prefix!="", reason!~"duplicate|late"} > 0
+              fanin_rejected_total{fanin_prefix!="", reason!~"duplicate|late|old_version"} > 0
               unless last_over_time(fanin_rejected_total{fanin_prefix!=""}[1h] offset 15m)
             )
           )

@@ -1,0 +1,194 @@
+"""Which brokers and topics there are, and who leads each partition.
+
+Each broker answers from its own cache. One that has just started knows of no topic, and one that is
+cut off from the controller goes on answering as the leader that it was. So one broker's answer is
+only a hint at where to send a request. Whatever a timeout or a position rests on takes a *survey*.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from contextlib import suppress
+
+from ...engine.sources import Answer, Observation
+from ...schemas.errors import Unavailable
+from ..ports import Partition
+from .metadata import Address, Leadership, Metadata, TopicMetadata
+
+# A broker that has left so many requests unanswered is not asked again until they have timed out.
+MOST_UNANSWERED = 32
+# A survey asks at least so many brokers, even about a topic that only one of them holds.
+FEWEST_ASKED = 3
+
+# Asks the broker at this address about these topics; with None, any broker that answers.
+Ask = Callable[[Address | None, Collection[str]], Awaitable[Metadata]]
+
+_UNSURE = TopicMetadata(Answer.UNSURE)
+
+
+class Directory:
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
+        self.brokers: dict[int, Address] = {}
+        self._topics: dict[str, TopicMetadata] = {}
+        # After an error, a topic's leaders are looked for again. Its epochs are kept meanwhile.
+        self._outdated: set[str] = set()
+        self._asking: dict[asyncio.Task[Metadata | None], int] = {}
+
+    def close(self) -> None:
+        for task in self._asking:
+            task.cancel()
+
+    def topics(self) -> list[str]:
+        return list(self._topics)
+
+    def partitions(self, topic: str) -> int:
+        return len(self._leaderships(topic))
+
+    def leader(self, partition: Partition) -> Address | None:
+        own = self._leaderships(partition.topic)
+        return (
+            self.brokers.get(own[partition.number].leader) if partition.number < len(own) else None
+        )
+
+    def forget(self, topic: str) -> None:
+        self._outdated.add(topic)
+
+    async def refresh(self, topics: Collection[str]) -> dict[str, int]:
+        """Partition counts: 0 for a missing topic. One that may not be described is left out."""
+        hint = await self._ask(None, topics)
+        self.brokers = hint.brokers or self.brokers
+        found = hint.topics
+        if surprises := [t for t in found if t in self._topics and not self._is_known(t, found[t])]:
+            found |= await self._agreed(surprises)
+        for topic, metadata in found.items():
+            self._learn(topic, metadata)
+        if unsure := [
+            topic for topic, metadata in found.items() if metadata.answer is Answer.UNSURE
+        ]:
+            raise Unavailable(f"Kafka's brokers do not agree on {', '.join(unsure)}")
+        return {
+            topic: len(metadata.partitions)
+            for topic, metadata in found.items()
+            if metadata.partitions or metadata.answer is Answer.ABSENT
+        }
+
+    async def survey(self, topics: Collection[str]) -> dict[str, Observation]:
+        """After this, a topic that is present has the leaders that it had when this was called, or newer."""
+        found = await self._agreed(topics)
+        for topic, metadata in found.items():
+            self._learn(topic, metadata)
+        return {t: Observation(m.answer, m.topic_id, len(m.partitions)) for t, m in found.items()}
+
+    async def confirm(self, partitions: Collection[Partition]) -> None:
+        """Make sure that these have no newer leaders, before the old ones are taken at their word."""
+        topics = sorted({partition.topic for partition in partitions})
+        known = [self._leaderships(topic) for topic in topics]
+        # Only a replica in sync can become the leader.
+        if all(known) and all(len(own.in_sync) == 1 for topic in known for own in topic):
+            return
+        for topic, seen in (await self.survey(topics)).items():
+            if seen.answer is Answer.UNSURE:
+                raise Unavailable(f"too few of Kafka's brokers agree on who leads {topic}")
+
+    def _leaderships(self, topic: str) -> tuple[Leadership, ...]:
+        return () if topic in self._outdated else self._topics.get(topic, _UNSURE).partitions
+
+    def _is_known(self, topic: str, metadata: TopicMetadata) -> bool:
+        known = self._topics.get(topic)
+        return bool(known and metadata.partitions and known.topic_id == metadata.topic_id)
+
+    def _learn(self, topic: str, metadata: TopicMetadata) -> None:
+        if metadata.partitions:
+            # Without an id, a lower epoch may be that of a new topic.
+            keeps_epochs = metadata.topic_id and self._is_known(topic, metadata)
+            self._topics[topic] = (
+                _newest([metadata, self._topics[topic]]) if keeps_epochs else metadata
+            )
+            self._outdated.discard(topic)
+        elif metadata.answer is not Answer.UNSURE:
+            self._topics.pop(topic, None)
+
+    async def _agreed(self, topics: Collection[str]) -> dict[str, TopicMetadata]:
+        """Asks the topics' replicas, and all brokers only if those cannot settle it."""
+        answers: dict[int, Metadata] = {}
+        asked: set[int] = set()
+        found = dict.fromkeys(topics, _UNSURE)
+        known = [self._topics[topic] for topic in topics if topic in self._topics]
+        wanted = {node for topic in known for own in topic.partitions for node in own.in_sync}
+        wanted.update(sorted(self.brokers)[:FEWEST_ASKED])
+        for is_last in (False, True):
+            if is_last and not answers:
+                # None is known yet, or all have moved.
+                with suppress(Unavailable):
+                    self.brokers, asked = (await self._ask(None, ())).brokers or self.brokers, set()
+            fresh = sorted((self.brokers.keys() if is_last else wanted) - asked)
+            pending = self._start_asking(fresh, topics)
+            asked.update(fresh)
+            while pending:
+                await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+                for task in [task for task in pending if task.done()]:
+                    node = pending.pop(task)
+                    if (answer := task.result()) and answer.brokers:
+                        answers[node] = answer
+                found = self._judge(topics, answers)
+                if _UNSURE not in found.values():
+                    # A broker that hangs is not waited for.
+                    return found
+        return found
+
+    def _start_asking(
+        self, nodes: Iterable[int], topics: Collection[str]
+    ) -> dict[asyncio.Task[Metadata | None], int]:
+        async def ask(address: Address) -> Metadata | None:
+            with suppress(Unavailable):
+                return await self._ask(address, topics)
+            return None
+
+        unanswered = Counter(self._asking.values())
+        tasks = {
+            asyncio.create_task(ask(self.brokers[node])): node
+            for node in nodes
+            if node in self.brokers and unanswered[node] < MOST_UNANSWERED
+        }
+        self._asking |= tasks
+        for task in tasks:
+            task.add_done_callback(self._asking.pop)
+        return tasks
+
+    def _judge(
+        self, topics: Collection[str], answers: dict[int, Metadata]
+    ) -> dict[str, TopicMetadata]:
+        # The others stop listing a broker that is cut off, though it goes on listing itself.
+        listed = Counter(node for answer in answers.values() for node in answer.brokers)
+        trusted = [answer for node, answer in answers.items() if 2 * listed[node] > len(answers)]
+        brokers = {node: address for answer in trusted for node, address in answer.brokers.items()}
+        found = dict.fromkeys(topics, _UNSURE)
+        if not trusted or len(answers) < min(len(brokers), 2):
+            return found
+        self.brokers = brokers
+        for topic in topics:
+            views = [answer.topics.get(topic, _UNSURE) for answer in trusted]
+            if len({(view.answer, view.topic_id) for view in views}) > 1:
+                continue
+            newest = _newest(views)
+            if self._is_known(topic, newest):
+                # A new leader can acknowledge nothing until most of these know of it.
+                groups = [own.in_sync for own in newest.partitions if own.leader >= 0]
+            else:
+                groups = [tuple(brokers)]
+            if all(2 * len(answers.keys() & group) > len(group) for group in set(groups)):
+                found[topic] = newest
+        return found
+
+
+def _newest(views: list[TopicMetadata]) -> TopicMetadata:
+    """For each partition, the first view with its highest epoch."""
+    partitions = (
+        max(
+            (view.partitions[number] for view in views if number < len(view.partitions)),
+            key=lambda own: own.epoch,
+        )
+        for number in range(max(len(view.partitions) for view in views))
+    )
+    return views[0]._replace(partitions=tuple(partitions))

@@ -1,0 +1,97 @@
+"""The Metadata request: what one broker believes about the others, and about some topics."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from aiokafka import errors
+
+from ...engine.sources import Answer
+from .wire import NO_TOPIC_ID, Reader, Request, Writer
+
+Address = tuple[str, int]
+
+_ANSWERS = {
+    errors.UnknownTopicOrPartitionError.errno: Answer.ABSENT,
+    errors.TopicAuthorizationFailedError.errno: Answer.DENIED,
+}
+# Among the operations that the user is allowed.
+_READ, _DESCRIBE = 1 << 3, 1 << 8
+
+
+class Leadership(NamedTuple):
+    """Of one partition. The leader is -1 if there is none, and the epoch if the broker is too old."""
+
+    leader: int
+    epoch: int
+    in_sync: tuple[int, ...]
+
+
+class TopicMetadata(NamedTuple):
+    answer: Answer
+    topic_id: bytes = b""
+    partitions: tuple[Leadership, ...] = ()
+
+
+class Metadata(NamedTuple):
+    brokers: dict[int, Address]
+    topics: dict[str, TopicMetadata]
+
+
+class MetadataRequest(Request[Metadata]):
+    KEY, FIRST_FLEXIBLE = 3, 9
+
+    def __init__(self, topics: Collection[str]) -> None:
+        self._topics = topics
+
+    def versions(self) -> range:
+        return range(4, 11)
+
+    def write(self, out: Writer) -> None:
+        for topic in out.array(self._topics):
+            if out.version >= 10:
+                out.pack("16s", NO_TOPIC_ID)
+            out.text(topic)
+        out.pack("?", False)  # make no topic that is missing
+        if out.version >= 8:
+            out.pack(
+                "??", False, True
+            )  # what the user may do with the cluster, and with the topics
+
+    def read(self, reader: Reader) -> Metadata:
+        reader.unpack(">i")  # the throttle
+        brokers = dict(reader.array(_broker))
+        reader.text()  # the cluster's id
+        reader.unpack(">i")  # the controller
+        return Metadata(brokers, dict(reader.array(_topic)))
+
+
+def _broker(reader: Reader) -> tuple[int, Address]:
+    (node,), host, (port,), _rack = (
+        reader.unpack(">i"),
+        reader.text(),
+        reader.unpack(">i"),
+        reader.text(),
+    )
+    return node, (host, port)
+
+
+def _topic(reader: Reader) -> tuple[str, TopicMetadata]:
+    (code,), name = reader.unpack(">h"), reader.text()
+    (topic_id,) = reader.unpack("16s") if reader.version >= 10 else (NO_TOPIC_ID,)
+    reader.unpack("?")  # whether it is one of Kafka's own
+    partitions = tuple(leadership for _, leadership in sorted(reader.array(_partition)))
+    (allowed,) = reader.unpack(">i") if reader.version >= 8 else (0,)
+    if not partitions:
+        return name, TopicMetadata(_ANSWERS.get(code, Answer.UNSURE))
+    # A broker that does not list even the right just used has not filled this in.
+    answer = Answer.DENIED if allowed & (_READ | _DESCRIBE) == _DESCRIBE else Answer.PRESENT
+    return name, TopicMetadata(answer, b"" if topic_id == NO_TOPIC_ID else topic_id, partitions)
+
+
+def _partition(reader: Reader) -> tuple[int, Leadership]:
+    _code, number, leader = reader.unpack(">hii")
+    (epoch,) = reader.unpack(">i") if reader.version >= 7 else (-1,)
+    _replicas, in_sync = reader.numbers(), reader.numbers()
+    if reader.version >= 5:
+        reader.numbers()  # the replicas that are offline
+    return number, Leadership(leader, epoch, in_sync)

@@ -1,0 +1,147 @@
+"""What the shards must have read of a source for it to count as seen up to some time.
+
+A worker's round asks this to move its watermarks, and `doctor` to say which topic holds a node.
+"""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..engine.nodes.subscriptions import Subscription, Subscriptions
+from ..engine.sources import Hold, Source
+from ..schemas.errors import Unavailable
+from .checkpoint import CHECKPOINT_KEY, Checkpoint, Followed, decode_checkpoint
+from .ports import Broker, Partition, StateView
+
+# By shard. None for one whose state cannot be read now.
+Checkpoints = Sequence[Checkpoint | None]
+
+
+class Watermark(NamedTuple):
+    """All that the brokers had of a topic at this time has been read."""
+
+    time_ms: int
+    # But not for inputs that were added after this revision, nor for those named here.
+    revision: int
+    excepted: frozenset[str]
+
+    def covers(self, subscription: Subscription) -> bool:
+        return subscription.revision <= self.revision and subscription.name not in self.excepted
+
+
+class Target(NamedTuple):
+    topic: str
+    source: Source
+    watermark: Watermark
+    ends: dict[Partition, int]
+    # Why no amount of reading will reach it.
+    trouble: str | None = None
+
+    def obstacle(self, checkpoints: Checkpoints) -> str | None:
+        """Why it has not been reached, in words that follow the topic's name. None if it has."""
+        if self.trouble:
+            return self.trouble
+        if not self.source.was_seen:
+            # Only the checkpoints could tell this process that the topic did exist.
+            never_seen = all(own and self.topic not in own.topics_seen() for own in checkpoints)
+            return None if never_seen else "is missing, and may have been read before"
+        for partition, end in self.ends.items():
+            shard = partition.number % len(checkpoints)
+            if end and not self._is_read(partition, end, checkpoints[shard]):
+                return (
+                    f"has records in partition {partition.number} that shard {shard} has not read: "
+                    "its worker is down or behind, or a producer has left a transaction open there"
+                )
+        return None
+
+    def reached(self, checkpoints: Checkpoints) -> Watermark:
+        """Once there is no obstacle. A node that reads the topic again is still on its way."""
+        rereading = (
+            name
+            for partition, end in self.ends.items()
+            if (own := checkpoints[partition.number % len(checkpoints)])
+            for name, offset in own.rereads.get(partition, {}).items()
+            if offset < end
+        )
+        return self.watermark._replace(excepted=self.watermark.excepted.union(rereading))
+
+    def _is_read(self, partition: Partition, end: int, checkpoint: Checkpoint | None) -> bool:
+        if checkpoint is None:
+            return False
+        followed = checkpoint.topics.get(self.topic, Followed())
+        return (
+            followed.topic_id == self.source.topic_id
+            and not followed.given_up
+            and followed.revision >= self.watermark.revision
+            and checkpoint.positions.get(partition, 0) >= end
+        )
+
+
+async def set_targets(
+    broker: Broker, time_ms: int, sources: Mapping[str, Source], subscriptions: Subscriptions
+) -> list[Target]:
+    """The sources must have been surveyed after that time, and the subscriptions read."""
+    to_read = {
+        topic: [Partition(topic, number) for number in range(source.partitions)]
+        for topic, source in sources.items()
+        if source.effects.on_current is Hold.UNTIL_READ
+    }
+    ends, targets = await _log_ends(broker, to_read), []
+    for topic, source in sources.items():
+        effects, readers = source.effects, subscriptions.by_topic.get(topic, [])
+        held = [s.name for s in readers if s.current and effects.on_current is Hold.HELD]
+        watermark = Watermark(time_ms, subscriptions.revisions.get(topic, 0), frozenset(held))
+        own = ends.get(topic, {})
+        if isinstance(own, Unavailable):
+            targets.append(Target(topic, source, watermark, {}, f"cannot be read: {own}"))
+        elif (effects.on_old if readers else effects.on_current) is Hold.HELD:
+            targets.append(Target(topic, source, watermark, {}, effects.words))
+        else:
+            targets.append(Target(topic, source, watermark, own))
+    return targets
+
+
+async def _log_ends(
+    broker: Broker, topics: dict[str, list[Partition]]
+) -> dict[str, dict[Partition, int] | Unavailable]:
+    # An open transaction holds the last stable offset below events that were on time, and a slow
+    # replica holds the high watermark below those that were acknowledged to an acks=1 producer.
+    try:
+        ends = await broker.log_ends([partition for own in topics.values() for partition in own])
+    except Unavailable as error:
+        if len(topics) <= 1:
+            return dict.fromkeys(topics, error)
+        # One topic in trouble holds back only the nodes that read it.
+        each = await asyncio.gather(*(_log_ends(broker, {t: own}) for t, own in topics.items()))
+        return {topic: found for one in each for topic, found in one.items()}
+    return {topic: {p: ends[p] for p in own} for topic, own in topics.items()}
+
+
+async def load_checkpoint(view: StateView) -> Checkpoint | None:
+    try:
+        return decode_checkpoint((await view.load([CHECKPOINT_KEY]))[CHECKPOINT_KEY])
+    except Unavailable:
+        return None
+
+
+def explain_holds(
+    nodes: Mapping[str, list[Subscription]],
+    own_topic: str,
+    targets: Mapping[str, Target],
+    checkpoints: Checkpoints,
+) -> dict[tuple[str, str], list[str]]:
+    """For each topic that holds any of these nodes: its name and what is wrong, and those nodes."""
+    found: dict[tuple[str, str], list[str]] = {}
+    for node_id, subscriptions in nodes.items():
+        causes = {}
+        for topic, subscription in [(own_topic, None), *((s.topic, s) for s in subscriptions)]:
+            if (target := targets.get(topic)) is None:
+                continue
+            if why := target.obstacle(checkpoints):
+                causes[topic] = why
+            elif subscription and not target.reached(checkpoints).covers(subscription):
+                effects = target.source.effects
+                causes[topic] = "is being read from its start" if effects.is_read else effects.words
+        for cause in causes.items():
+            found.setdefault(cause, []).append(node_id)
+    return found

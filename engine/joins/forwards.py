@@ -1,0 +1,53 @@
+"""An arrival as it is stored: in an inbox on its way to its home, or held back there.
+
+Field order is the format. A later release may add fields, with defaults, at the end.
+"""
+
+from msgspec import Struct, msgpack
+
+from ...schemas.events import Status
+from ..nodes.bindings import InputKey
+from ..records import Headers
+
+# Topic, origin, offset, time, key, value, headers, and whether a broker set that time.
+_Record = tuple[str, str, int, int, bytes | None, bytes | None, Headers, bool]
+
+
+class _Forward(Struct, array_like=True, tag_field="format", forbid_unknown_fields=True, gc=False):
+    record: _Record
+    node_id: str
+    execution: str
+    type: str | None
+    name: str | None
+    index: int | None
+    status: Status
+    count: int | None
+    # The payload's span in the record's value, so that it is not carried twice.
+    start: int
+    end: int
+
+
+class Forward(_Forward, tag=2):
+    """The rest is as `Arrival` has it."""
+
+    version: int
+    input: InputKey | None
+    is_offer: bool
+    definition: bytes | None
+
+
+class _Format1(_Forward, tag=1):
+    read_as: tuple[InputKey, bytes] | None
+
+
+encode_forward = msgpack.Encoder().encode
+_decode: msgpack.Decoder[Forward | _Format1] = msgpack.Decoder(Forward | _Format1)
+
+
+def decode_forward(message: bytes) -> Forward:
+    found = _decode.decode(message)
+    if isinstance(found, Forward):
+        return found
+    key, definition = found.read_as or (None, None)
+    shared = {name: getattr(found, name) for name in _Forward.__struct_fields__}
+    return Forward(**shared, version=0, input=key, is_offer=False, definition=definition)

@@ -1,0 +1,84 @@
+"""Which version of its node an arrival is for, when the node has changed since it was read.
+
+An arrival is judged as of its reading. It ends in one of four ways, and has no other exit: a join
+uses it, it is held, it is rejected, or it is an offer that no join takes, which a metric counts.
+"""
+
+from typing import Final
+
+from ...schemas.errors import Invalid
+from ..nodes.catalog import Catalog
+from ..nodes.plan import Plan
+from .admission import Refusal
+from .arrivals import Arrival
+from .bound import read_again
+from .stored import Marker
+
+
+class Unclaimed:
+    """The exit of an offer: the node as it was read does not want the record, and no old join does."""
+
+
+UNCLAIMED: Final = Unclaimed()
+
+
+def for_waiting(catalog: Catalog, plan: Plan, arrived: Arrival) -> Arrival | Refusal | Unclaimed:
+    """The arrival as a join on this version takes it."""
+    key = arrived.input
+    if key is None:
+        return arrived
+    definition = plan.definitions.get(key)
+    if definition is None:
+        # The input may have moved from another topic. If it is new, the join will refuse its branch.
+        return UNCLAIMED if _is_offer(catalog, arrived) else arrived
+    if arrived.definition is not None:
+        return arrived if arrived.definition == definition else UNCLAIMED
+    if key.topic is None or (
+        not arrived.is_offer
+        and definition == catalog.plan(plan.id, arrived.version).definitions[key]
+    ):
+        return arrived
+    try:
+        again = read_again(plan, arrived)
+    except Invalid as misfit:
+        return Refusal("invalid_event", str(misfit))
+    if again is not None:
+        return again
+    if arrived.is_offer:
+        return UNCLAIMED
+    if plan.version > arrived.version:
+        return arrived
+    problem = (
+        f"the join waits on version {plan.version} of its node, which does not read this record"
+    )
+    return Refusal("old_version", problem)
+
+
+def for_opening(
+    catalog: Catalog, arrived: Arrival, ended: Marker | None
+) -> Plan | Refusal | Unclaimed:
+    """The version on which it opens a join, where none waits."""
+    node, is_offer = arrived.slot.node, arrived.input is not None and _is_offer(catalog, arrived)
+    plan = node.current
+    if arrived.version and (plan is None or plan.version != arrived.version):
+        plan = catalog.migrated(catalog.plan(node.id, arrived.version))
+    if plan is None:
+        return UNCLAIMED if is_offer else Refusal("unknown_node", f"there is no node {node.id!r}")
+    if ended is not None:
+        if for_waiting(catalog, catalog.plan(node.id, ended.version), arrived) is UNCLAIMED:
+            return UNCLAIMED
+        return Refusal("late", f"the join had already ended: {ended.outcome}", ended.outcome)
+    if is_offer:
+        return UNCLAIMED
+    if not plan.is_active:
+        return Refusal("inactive_node", "the node is switched off")
+    if arrived.type == "release":
+        return Refusal("not_waiting", "there is no waiting join to release")
+    return plan
+
+
+def _is_offer(catalog: Catalog, arrived: Arrival) -> bool:
+    if arrived.definition is None or arrived.input is None:
+        return arrived.is_offer
+    current = catalog.current.get(arrived.node_id)
+    return current is None or current.definitions.get(arrived.input) != arrived.definition

@@ -1,0 +1,126 @@
+"""Which nodes read which of the users' topics, and with which definitions.
+
+A definition is in force while it is current, and after that for as long as a join or an event may
+wait on a version that has it. Then it retires, and so does a topic that nothing else reads.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from .bindings import Binding, InputKey
+
+
+class OldVersion(NamedTuple):
+    """A version of a node, named by the revision that replaced or deleted it."""
+
+    replaced_at: int
+    node_id: str
+
+
+class Usage(Struct, array_like=True, frozen=True):
+    """Of the versions that were replaced up to revision `settled`, those that are still waited on.
+
+    One that is left out can never come back, so an old `Usage` stays true and only says less.
+    """
+
+    settled: int = 0
+    in_use: tuple[OldVersion, ...] = ()
+
+    def includes(self, version: OldVersion) -> bool:
+        return version.replaced_at > self.settled or version in self.in_use
+
+    def narrowed(self, other: "Usage") -> "Usage":
+        """What the two know between them."""
+        kept = (v for v in {*self.in_use, *other.in_use} if self.includes(v) and other.includes(v))
+        return Usage(max(self.settled, other.settled), tuple(sorted(kept)))
+
+
+def joint_usage(shards: list[Usage]) -> Usage:
+    settled = min(own.settled for own in shards)
+    in_use = {version for own in shards for version in own.in_use if version.replaced_at <= settled}
+    return Usage(settled, tuple(sorted(in_use)))
+
+
+class Start(NamedTuple):
+    """Where a topic stood when a write added an input on it. A missing topic has no offsets."""
+
+    revision: int
+    from_earliest: bool
+    topic_id: bytes
+    earliest: list[int]
+    now: list[int]
+    # The time of the write, if the topic was hidden from its writer, who so could note no offsets.
+    hidden_at_ms: int | None
+
+
+class Reading(NamedTuple):
+    """One version's binding. It has a `start` if the version before lacked this input."""
+
+    node_id: str
+    version: int
+    binding: Binding
+    start: Start | None
+
+
+class Subscription:
+    """One input of one node on a user's topic, through all the node's versions."""
+
+    def __init__(self, node_id: str, key: InputKey) -> None:
+        self.node_id = node_id
+        self.input = key
+        self.topic = key.topic or ""
+        # Stored in checkpoints.
+        self.name = f"{node_id}/{key.type}/{key.branch or ''}"
+        self.starts: list[Start] = []
+        self.current: Binding | None = None
+        # The other definitions in force, for joins on old versions.
+        self.old: list[Binding] = []
+
+    @property
+    def revision(self) -> int:
+        """The last one that added this input. It may have the topic read again from its start."""
+        return self.starts[-1].revision
+
+
+class Subscriptions:
+    """Those in force."""
+
+    def __init__(
+        self, readings: Iterable[Reading], replaced: dict[tuple[str, int], OldVersion], usage: Usage
+    ) -> None:
+        self.usage = usage
+        known: dict[tuple[str, InputKey], Subscription] = {}
+        old: dict[Subscription, dict[bytes, Binding]] = {}
+        for node_id, version, binding, start in readings:
+            if (subscription := known.get((node_id, binding.input))) is None:
+                subscription = known[node_id, binding.input] = Subscription(node_id, binding.input)
+            if start:
+                subscription.starts.append(start)
+            if (node_id, version) not in replaced:
+                subscription.current = binding
+                old.setdefault(subscription, {}).pop(binding.definition, None)
+            elif usage.includes(replaced[node_id, version]):
+                old.setdefault(subscription, {})[binding.definition] = binding
+        self.by_topic: dict[str, list[Subscription]] = {}
+        self._by_node: dict[str, list[Subscription]] = {}
+        # In the order in which they were first made, so that retiring one reorders no events.
+        for subscription in (own for own in known.values() if own in old):
+            subscription.old = list(old[subscription].values())
+            self.by_topic.setdefault(subscription.topic, []).append(subscription)
+            self._by_node.setdefault(subscription.node_id, []).append(subscription)
+        # For each topic, the last revision that added a reader to it.
+        self.revisions = {t: max(s.revision for s in own) for t, own in self.by_topic.items()}
+        # The topics that existed when one of these was written.
+        self.seen = {
+            topic
+            for topic, own in self.by_topic.items()
+            if any(start.now for subscription in own for start in subscription.starts)
+        }
+
+    def of_nodes(self, node_ids: Iterable[str]) -> list[Subscription]:
+        return [own for node_id in node_ids for own in self._by_node.get(node_id, ())]
+
+    def all(self) -> list[Subscription]:
+        return self.of_nodes(self._by_node)

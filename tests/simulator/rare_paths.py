@@ -1,0 +1,38 @@
+"""Notes the rare branches of fanin's own code that a history reaches, so that a test can ask for each."""
+
+from contextlib import ExitStack
+from unittest import mock
+
+from fanin.backends.ports import Fenced
+from fanin.workers import positions, shard, supervisor
+
+
+def watching(note):
+    was_claimed, restore = supervisor._was_claimed, shard.restore
+    subscribe = positions.Positions.subscribe
+
+    async def claimed(fenced):
+        if not (found := await was_claimed(fenced)):
+            note("a zombie fenced a shard that it did not take")
+        return found
+
+    async def restoring(*given):
+        try:
+            return await restore(*given)
+        except Fenced as error:
+            if "newer writer" in str(error):
+                note("a zombie recovered into its successor's transaction")
+            raise
+
+    def subscribing(own, partition, *given):
+        subscribe(own, partition, *given)
+        if partition in own._checkpoint.rereads:
+            note("a partition was read again")
+        if partition in own._checkpoint.floors:
+            note("a subscription started ahead of the others")
+
+    stack = ExitStack()
+    stack.enter_context(mock.patch.object(supervisor, "_was_claimed", claimed))
+    stack.enter_context(mock.patch.object(shard, "restore", restoring))
+    stack.enter_context(mock.patch.object(positions.Positions, "subscribe", subscribing))
+    return stack
