@@ -12,6 +12,8 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import click
+from confluent_kafka import ConsumerGroupTopicPartitions
+from confluent_kafka.admin import NewTopic
 
 from tests.servers.deployment import Deployment
 from tests.servers.kafka import LocalKafka
@@ -19,7 +21,8 @@ from tests.servers.processes import free_port, until
 from tests.servers.redis import LocalRedis
 
 from . import check, load
-from .faults import Faults
+from .faults import CYCLE, Faults
+from .peers import PeerLinks
 from .proxy import Proxies
 
 SHARDS = 6
@@ -27,27 +30,41 @@ RECOVERY_S = 180
 
 
 def start_servers(stack, folder):
-    """Workers reach every server through a proxy; the load and the checker go straight there."""
-    fronts, backs, redis_port = (
-        [free_port() for _ in range(3)],
-        [free_port() for _ in range(3)],
-        free_port(),
-    )
+    """Workers reach every server through a proxy, and so do the brokers each other.
 
-    def settings(number):
+    The load and the checker go straight there.
+    """
+    fronts, backs, peer_fronts, peer_backs, voters = (
+        [free_port() for _ in range(3)] for _ in range(5)
+    )
+    redis_port = free_port()
+
+    def listeners(**ports):
+        return ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items())
+
+    def settings(n):
         return {
-            "listeners": f"PROXIED://127.0.0.1:{backs[number]}",
-            "advertised.listeners": f"PLAINTEXT://127.0.0.1:{{port}},PROXIED://127.0.0.1:{fronts[number]}",
-            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,PROXIED:PLAINTEXT",
+            "listeners": listeners(PROXIED=backs[n], PEERS=peer_backs[n]),
+            "advertised.listeners": listeners(
+                PLAINTEXT="{port}", PROXIED=fronts[n], PEERS=peer_fronts[n], CONTROLLER=voters[n]
+            ),
+            "listener.security.protocol.map": ",".join(
+                f"{name}:PLAINTEXT" for name in ("PLAINTEXT", "PROXIED", "PEERS", "CONTROLLER")
+            ),
+            "inter.broker.listener.name": "PEERS",
+            "controller.quorum.voters": ",".join(
+                f"{number}@127.0.0.1:{port}" for number, port in enumerate(voters)
+            ),
             "broker.session.timeout.ms": 4000,
             "broker.heartbeat.interval.ms": 500,
             "replica.lag.time.max.ms": 6000,
         }
 
     # Three brokers share a small machine, where the optimising compiler costs more than it saves.
-    kafka = stack.enter_context(
-        LocalKafka(folder, 3, settings, java_flags=["-XX:TieredStopAtLevel=1"])
-    )
+    kafka = LocalKafka(folder, 3, settings, java_flags=["-XX:TieredStopAtLevel=1"])
+    behind = zip(kafka.brokers * 2, peer_backs + kafka.controller_ports, strict=True)
+    links = stack.enter_context(PeerLinks(dict(zip(peer_fronts + voters, behind, strict=True))))
+    stack.enter_context(kafka)
     primary = stack.enter_context(LocalRedis(folder, config="repl-diskless-sync-delay 0\n"))
     proxies = stack.enter_context(
         Proxies(dict(zip(fronts, backs, strict=True)) | {redis_port: primary.port})
@@ -57,7 +74,23 @@ def start_servers(stack, folder):
     )
     until(lambda: len(deployment.admin.list_topics(timeout=60).brokers) == 3, "three brokers")
     deployment.env["FANIN_KAFKA"] = ",".join(f"127.0.0.1:{port}" for port in fronts)
-    return deployment, kafka, proxies, redis_port, primary
+    return deployment, kafka, proxies, links, redis_port, primary
+
+
+def create_the_users_topic(deployment):
+    # With the brokers' times, so that the checker can judge its records as it does events.
+    config = {"message.timestamp.type": "LogAppendTime", "min.insync.replicas": "2"}
+    new = NewTopic(deployment.topic(load.USERS_TOPIC), SHARDS, 3, config=config)
+    deployment.admin.create_topics([new])[new.topic].result()
+    until(lambda: deployment.partitions(new.topic) == SHARDS, "the user's topic")
+
+
+def unread_of_the_users_topic(deployment):
+    topic = deployment.topic(load.USERS_TOPIC)
+    request = ConsumerGroupTopicPartitions(f"{deployment.prefix}.join")
+    (future,) = deployment.admin.list_consumer_group_offsets([request]).values()
+    read = sum(p.offset for p in future.result().topic_partitions if p.topic == topic)
+    return sum(deployment.ends([(topic, n) for n in range(SHARDS)]).values()) - read
 
 
 def wait_until_all_flows(deployment):
@@ -70,17 +103,24 @@ def wait_until_all_flows(deployment):
 
     before = deployment.ends(partitions)
 
-    def flowing():
+    def still():
         # A fence leaves a marker, which is not yet a result.
-        return all(end > before[place] + 1 for place, end in deployment.ends(partitions).items())
+        return [
+            place for place, end in deployment.ends(partitions).items() if end <= before[place] + 1
+        ]
 
-    until(flowing, "every shard to flow again", RECOVERY_S, every_s=0.25)
+    try:
+        until(lambda: not still(), "every shard to flow again", RECOVERY_S, every_s=0.25)
+    except AssertionError as error:
+        error.add_note(f"These stand still: {still()}")
+        raise
 
 
-def chaos(folder, at_least, fault_count, rate, seed):
+def chaos(folder, at_least, fault_count, rate, seed, kinds):
     with ExitStack() as stack:
         deployment, kafka, *more = start_servers(stack, folder)
-        deployment.apply(load.NODE)
+        create_the_users_topic(deployment)
+        deployment.apply(load.NODE, load.bound_node(deployment.prefix))
         faults = Faults(random.Random(seed), deployment, kafka, *more, stack)
         for worker in faults.joiners + faults.accumulators:
             worker.wait_until_ready()
@@ -98,15 +138,15 @@ def chaos(folder, at_least, fault_count, rate, seed):
             load.run, kafka.servers, deployment.prefix, SHARDS, rate, at_least, most, may_stop
         )
         done, began = Counter(), time.monotonic()
-        for number, fault in enumerate(islice(cycle(faults.all()), fault_count), 1):
+        for number, kind in enumerate(islice(cycle(kinds), fault_count), 1):
             wait_until_all_flows(deployment)
-            name = fault.__name__.replace("_", " ")
+            name = kind.replace("_", " ")
             print(
                 f"{time.monotonic() - began:5.0f} s  fault {number}: {name}",
                 file=sys.stderr,
                 flush=True,
             )
-            fault()
+            getattr(faults, kind)()
             done[name] += 1
         wait_until_all_flows(deployment)
         may_stop.set()
@@ -115,7 +155,12 @@ def chaos(folder, at_least, fault_count, rate, seed):
 
         def idle():
             counted = sum(worker.metric("fanin_waiting_joins") for worker in faults.joiners)
-            return not counted and not deployment.lag("join") and not deployment.lag("accumulator")
+            return not (
+                counted
+                or unread_of_the_users_topic(deployment)
+                or deployment.lag("join")
+                or deployment.lag("accumulator")
+            )
 
         until(idle, "the workers to finish", 600, every_s=1)
         assert all(
@@ -138,10 +183,16 @@ def chaos(folder, at_least, fault_count, rate, seed):
 @click.option("--faults", default=100, show_default=True)
 @click.option("--rate", default=1400, show_default=True, help="Joins a second.")
 @click.option("--seed", default=0, show_default=True)
-def main(joins, faults, rate, seed):
+@click.option(
+    "--only",
+    type=click.Choice(sorted(set(CYCLE))),
+    multiple=True,
+    help="Just this kind of fault. May be repeated.",
+)
+def main(joins, faults, rate, seed, only):
     with tempfile.TemporaryDirectory(prefix="fanin-chaos-") as name:
         try:
-            found = chaos(Path(name), joins, faults, rate, seed)
+            found = chaos(Path(name), joins, faults, rate, seed, only or CYCLE)
         except Exception:
             for log in sorted(Path(name).glob("worker-*.log")):
                 print(f"--- {log.name}\n{log.read_text()[-3000:]}", file=sys.stderr)

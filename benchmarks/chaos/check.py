@@ -1,12 +1,13 @@
 """The independent checker. It knows nothing of fanin but its public topics."""
 
 import json
+import math
 from collections import Counter
 from datetime import datetime
 
 import confluent_kafka
 
-from .load import KEYS, TIMEOUT_S
+from .load import KEYS, TIMEOUT_S, USERS_TOPIC, node_of, payload_of
 
 
 def committed(deployment, *names):
@@ -39,16 +40,25 @@ def _ms(text):
     return round(datetime.fromisoformat(text).timestamp() * 1000)
 
 
+def _branch_and_number(message):
+    """Of an event or a record of the user's topic, also as a rejection passes it on."""
+    sent = json.loads(message.value())
+    return ("B", sent["order"]) if "order" in sent else (sent["nodeId"], sent["executionId"])
+
+
 def check_joins(deployment, acknowledged):
     joins, found = len(acknowledged["A"]), Counter()
     appended = {branch: [None] * joins for branch in "AB"}
     seen, results = {branch: [0] * joins for branch in "AB"}, [0] * joins
-    for message in committed(deployment, "events"):
-        event = json.loads(message.value())
-        assert appended[event["nodeId"]][event["executionId"]] is None, (
-            "the load sent an event twice"
-        )
-        appended[event["nodeId"]][event["executionId"]] = message.timestamp()[1]
+    for message in committed(deployment, "events", USERS_TOPIC):
+        branch, number = _branch_and_number(message)
+        assert appended[branch][number] is None, "the load sent an event twice"
+        appended[branch][number] = message.timestamp()[1]
+    assert all(
+        at or when == math.inf
+        for branch in "AB"
+        for at, when in zip(appended[branch], acknowledged[branch], strict=True)
+    ), "Kafka lost an event that it had acknowledged"
     for message in committed(deployment, "merged", "timeouts", "failed"):
         result = json.loads(message.value())
         number, times = (
@@ -57,10 +67,12 @@ def check_joins(deployment, acknowledged):
         )
         results[number] += 1
         found[result["outcome"]] += 1
+        found["joins with a branch from the user's topic"] += result["mergeNodeId"] == "bound"
+        found["wrong results"] += result["mergeNodeId"] != node_of(number)
         for branch, at in zip(result["branches"], times, strict=True):
             seen[branch["webhookId"]][number] += 1
             found["wrong results"] += (branch["payload"], at) != (
-                number,
+                payload_of(number, branch["webhookId"]),
                 appended[branch["webhookId"]][number],
             )
         if result["outcome"] == "merged":
@@ -76,8 +88,8 @@ def check_joins(deployment, acknowledged):
             appended[missing][number] or 2**62
         ) <= deadline
     for message in committed(deployment, "discarded", "dead-letters"):
-        event = json.loads(message.value())
-        seen[event["nodeId"]][event["executionId"]] += 1
+        branch, number = _branch_and_number(message)
+        seen[branch][number] += 1
         found["wrong results"] += dict(message.headers())["fanin.reason"] != b"late"
     counts = [
         *results,

@@ -3,45 +3,48 @@
 import asyncio
 import signal
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
+import confluent_kafka
 import redis
+from aiokafka.client import CoordinationType
+from aiokafka.conn import create_conn
+from aiokafka.errors import KafkaError
+from aiokafka.protocol.coordination import FindCoordinatorRequest
+from aiokafka.protocol.metadata import MetadataRequest
 
-from fanin.backends.kafka.cluster import Cluster
-from fanin.backends.settings import Settings
-from fanin.schemas.errors import Unavailable
 from tests.servers.processes import listens, until
 from tests.servers.redis import LocalRedis
 
+from . import load
+
+_QUICK = ["kill_a_worker", "pause_a_worker", "cut_connections", "delay_connections"]
+# Methods of `Faults`. Those that are quick to recover from come more than once.
+CYCLE = [
+    *_QUICK,
+    "edit_a_binding",
+    "scale_to_one_and_back",
+    "fill_redis",
+    "restart_redis_empty",
+    "restore_redis_from_a_snapshot",
+    "fail_redis_over",
+    "cut_a_broker_off",
+    "kill_a_transaction_coordinator",
+    "kill_a_broker",
+    *_QUICK * 3,
+]
+EDITS = 4
+# Long enough for whole joins to open, complete at the new leaders and fall due.
+MISLEADING_S = 3 * load.TIMEOUT_S
+
 
 class Faults:
-    def __init__(self, rng, deployment, kafka, proxies, redis_port, primary, stack):
+    def __init__(self, rng, deployment, kafka, proxies, links, redis_port, primary, stack):
         self._rng, self._deployment, self._kafka, self._proxies = rng, deployment, kafka, proxies
+        self._links, self._edits = links, 0
         self._redis_port, self._primary, self._stack = redis_port, primary, stack
         self.joiners = [deployment.worker() for _ in range(3)]
         self.accumulators = [deployment.worker("accumulator") for _ in range(2)]
-
-    def all(self):
-        """Those that are quick to recover from come more than once."""
-        quick = [
-            self.kill_a_worker,
-            self.pause_a_worker,
-            self.cut_connections,
-            self.delay_connections,
-        ]
-        return [
-            *quick,
-            self.scale_to_one_and_back,
-            self.fill_redis,
-            self.restart_redis_empty,
-            self.restore_redis_from_a_snapshot,
-            self.fail_redis_over,
-            self.kill_a_transaction_coordinator,
-            self.kill_a_broker,
-            *quick * 3,
-            self.fill_redis,
-            self.scale_to_one_and_back,
-        ]
 
     def _worker(self):
         return self._rng.choice(self.joiners + self.accumulators)
@@ -82,6 +85,13 @@ class Faults:
         self._proxies.delay_s[port] = self._rng.choice([0.2, 1.5])
         time.sleep(2)
         self._proxies.delay_s[port] = 0
+
+    def edit_a_binding(self):
+        """Widens and narrows its `where`, to a list that it has never had."""
+        for _ in range(EDITS):
+            self._edits += 1
+            unused = [f"unused-{self._edits}-{n}" for n in range(1 + self._edits % 2)]
+            self._deployment.apply(load.bound_node(self._deployment.prefix, *unused))
 
     def _redis(self, server=None):
         return redis.Redis.from_url((server or self._primary).url)
@@ -126,20 +136,77 @@ class Faults:
         until(self._in_sync, "the broker to catch up", timeout_s=180, every_s=0.5)
 
     def kill_a_transaction_coordinator(self):
-        async def find():
-            with closing(Cluster(Settings(kafka=self._kafka.servers))) as cluster:
-                name = (
-                    f"{self._deployment.prefix}.join.{self._rng.randrange(self._deployment.shards)}"
-                )
-                try:
-                    return await cluster.coordinator(name, of_transaction=True)
-                except Unavailable:
-                    return None
+        name = f"{self._deployment.prefix}.join.{self._rng.randrange(self._deployment.shards)}"
 
-        _, port = until(lambda: asyncio.run(find()), "a coordinator")
-        self.kill_a_broker(self._kafka.ports.index(port))
+        def found():
+            answer = self._ask(0, FindCoordinatorRequest(name, CoordinationType.TRANSACTION))
+            return None if answer.error_code else answer
+
+        self.kill_a_broker(until(found, "a coordinator").coordinator_id)
+
+    def cut_a_broker_off(self):
+        """From its peers alone. It never hears that it was replaced, and tells workers it leads."""
+        leaders = self._source_leaders(0)
+        cut = self._rng.choice(list(leaders.values()))
+        led, peer = [place for place in leaders if leaders[place] == cut], (cut + 1) % 3
+
+        def replaced():
+            now = self._source_leaders(peer)
+            return all(now[place] not in (cut, -1) for place in led)
+
+        with self._links.cutting_off(self._kafka.brokers[cut]):
+            until(replaced, "new leaders", every_s=0.25)
+            self._wait_for_the_load_at(peer, led)
+            time.sleep(MISLEADING_S)
+            claimed = self._source_leaders(cut)
+            assert replaced() and all(claimed[place] == cut for place in led), "the cut leaked"
+        until(self._in_sync, "the broker to catch up", timeout_s=180, every_s=0.5)
+
+    def _wait_for_the_load_at(self, peer, places):
+        # A client that starts from a peer never hears of the broker that was cut off.
+        address = f"127.0.0.1:{self._kafka.ports[peer]}"
+        settings = {"bootstrap.servers": address, "group.id": "unused", "log_level": 0}
+        with closing(confluent_kafka.Consumer(settings)) as consumer:
+
+            def ends():
+                with suppress(confluent_kafka.KafkaException):
+                    partitions = [confluent_kafka.TopicPartition(*place) for place in places]
+                    return [consumer.get_watermark_offsets(p, timeout=5)[1] for p in partitions]
+
+            before = until(ends, "the new leaders to answer")
+
+            def grown():
+                return all(end > old for end, old in zip(ends() or before, before, strict=True))
+
+            until(grown, "the load to reach the new leaders", every_s=0.25)
+
+    def _ask(self, number, request):
+        """That very broker. Kafka's clients choose one for themselves, and brokers may disagree."""
+
+        async def ask():
+            with suppress(OSError, KafkaError):
+                port = self._kafka.ports[number]
+                with closing(await create_conn("127.0.0.1", port)) as connection:
+                    return await connection.send(request)
+
+        return until(lambda: asyncio.run(ask()), f"broker {number} to answer", 180, every_s=0.5)
+
+    def _partitions(self, number):
+        """Each partition's leader and its replicas in sync, as that broker has them."""
+        return {
+            (topic, partition): (leader, in_sync)
+            for _, topic, _, partitions in self._ask(number, MetadataRequest()).topics
+            for _, partition, leader, _, in_sync, *_ in partitions
+        }
+
+    def _source_leaders(self, number):
+        sources = [self._deployment.topic(name) for name in ("events", load.USERS_TOPIC)]
+        found = sorted(self._partitions(number).items())
+        return {place: leader for place, (leader, _) in found if place[0] in sources}
 
     def _in_sync(self):
-        found = self._deployment.admin.list_topics(timeout=60)
-        partitions = [p for topic in found.topics.values() for p in topic.partitions.values()]
-        return all(map(listens, self._kafka.ports)) and all(len(p.isrs) == 3 for p in partitions)
+        # All three are asked, since one that was cut off still believes that all is well.
+        return all(
+            view and all(len(in_sync) == 3 for _, in_sync in view.values())
+            for view in map(self._partitions, range(3))
+        )

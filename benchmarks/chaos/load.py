@@ -1,6 +1,7 @@
 """The steady load. It runs in a process of its own, and notes when each event was acknowledged."""
 
 import heapq
+import json
 import random
 import time
 from array import array
@@ -16,6 +17,29 @@ NODE = {
 }
 KEYS = 10
 MERGE_SIZE = 10
+USERS_TOPIC = "payments"
+STATES = ("paid", "settled")
+
+
+def bound_node(prefix, *more_states):
+    """A node whose branch B comes from a user's topic. Its `where` admits all that is sent."""
+    binding = {
+        "topic": f"{prefix}.{USERS_TOPIC}",
+        "executionIdFrom": "value.order",
+        "where": {"value.state": [*STATES, *more_states]},
+    }
+    return NODE | {"_id": "bound", "inputNodes": [{"nodeId": "A"}, {"nodeId": "B", **binding}]}
+
+
+def node_of(number):
+    """A quarter of the joins are bound, twenty in a row, so that they have every kind of timing."""
+    return "bound" if number // 20 % 4 == 0 else "chaos"
+
+
+def payload_of(number, branch):
+    if branch == "B" and node_of(number) == "bound":
+        return {"order": number, "state": STATES[number % len(STATES)]}
+    return number
 
 
 def run(servers, prefix, shards, rate, at_least, most, may_stop):
@@ -25,6 +49,12 @@ def run(servers, prefix, shards, rate, at_least, most, may_stop):
         "partitioner": "murmur2_random",
         "linger.ms": 20,
         "log_level": 0,
+        # A broker that is cut off neither acknowledges nor redirects. By default the load would
+        # wait 30 s for it, and nothing would reach the new leaders while the old one misleads.
+        # This just outlasts an election; with less, a busy machine would resend without end.
+        "socket.timeout.ms": 7000,
+        "topic.metadata.refresh.interval.ms": 500,
+        "metadata.max.age.ms": 900_000,
     }
     producer = confluent_kafka.Producer(
         settings | {"bootstrap.servers": servers, "queue.buffering.max.messages": 0}
@@ -40,9 +70,15 @@ def run(servers, prefix, shards, rate, at_least, most, may_stop):
             times[number] = time.time() * 1000
 
     def send_event(number, branch):
-        value = f'{{"mergeNodeId":"chaos","executionId":{number},"nodeId":"{branch}","payload":{number}}}'
-        partition = rng.randrange(shards) if rng.random() < 0.5 else -1
         noted = partial(delivered, acknowledged[branch], number)
+        if isinstance(payload := payload_of(number, branch), dict):
+            # With no key and to any partition, so that most need a forward.
+            topic, partition = f"{prefix}.{USERS_TOPIC}", rng.randrange(shards)
+            producer.produce(topic, json.dumps(payload), partition=partition, on_delivery=noted)
+            return
+        node = node_of(number)
+        value = f'{{"mergeNodeId":"{node}","executionId":{number},"nodeId":"{branch}","payload":{number}}}'
+        partition = rng.randrange(shards) if rng.random() < 0.5 else -1
         producer.produce(
             f"{prefix}.events", value, str(number), partition=partition, on_delivery=noted
         )

@@ -7,7 +7,7 @@ from tests.support import ROOT
 
 
 @pytest.mark.timeout(600)
-def test_a_short_chaos_run_with_ten_kinds_of_fault():
+def test_a_short_chaos_run_with_twelve_kinds_of_fault():
     command = [
         sys.executable,
         "-m",
@@ -15,7 +15,7 @@ def test_a_short_chaos_run_with_ten_kinds_of_fault():
         "--joins",
         "10000",
         "--faults",
-        "10",
+        "12",
         "--rate",
         "300",
     ]
@@ -26,3 +26,5 @@ def test_a_short_chaos_run_with_ten_kinds_of_fault():
         for count, what in (line.split(None, 1) for line in done.stdout.splitlines())
     }
     assert found["merged"] + found["timed_out"] == found["joins"] == found["total"] >= 10_000
+    assert found["edit a binding"] == found["cut a broker off"] == 1
+    assert found["joins with a branch from the user's topic"] >= found["joins"] // 4

@@ -35,7 +35,7 @@ class LocalKafka:
         self.servers = ",".join(f"127.0.0.1:{port}" for port in self.ports)
         self.brokers = []
         self._format_flags = format_flags
-        controllers = [free_port() for _ in range(brokers)]
+        self.controller_ports = controllers = [free_port() for _ in range(brokers)]
         voters = ",".join(f"{number}@127.0.0.1:{port}" for number, port in enumerate(controllers))
         folder.mkdir(parents=True, exist_ok=True)
         for number, port in enumerate(self.ports):
