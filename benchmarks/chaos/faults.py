@@ -34,8 +34,9 @@ CYCLE = [
     *_QUICK * 3,
 ]
 EDITS = 4
-# Long enough for whole joins to open, complete at the new leaders and fall due.
-MISLEADING_S = 3 * load.TIMEOUT_S
+# Long enough for the workers' stuck requests to time out, and then for whole joins to open,
+# complete at the new leaders and fall due.
+MISLEADING_S = 5 * load.TIMEOUT_S
 
 
 class Faults:
