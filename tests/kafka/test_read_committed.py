@@ -35,9 +35,10 @@ def limit_fetches(monkeypatch, most_bytes):
 
 
 async def read_with_fanin(broker, topic, start, end, *, polling):
-    """By a shard's long polls, or by the single reads that recovery makes."""
+    """By a shard's long polls, which name the topic's id, or by the single reads that recovery makes."""
     partition, position, found = Partition(topic, 0), start, []
     with closing(broker.reader()) as reader:
+        reader.topic_ids = {topic: (await broker.survey([topic]))[topic].topic_id}
         async with asyncio.timeout(60):
             while position < end:
                 if polling:
