@@ -1,140 +1,19 @@
 """TLS, SASL, ACLs, Sentinel and Cluster, each on real servers."""
 
-import base64
 import json
 import subprocess
-import time
 from contextlib import ExitStack
 from urllib.parse import quote
 
 import pytest
 import redis
-import trustme
-from confluent_kafka.admin import (
-    AclBinding,
-    AclOperation,
-    AclPermissionType,
-    ResourcePatternType,
-    ResourceType,
-)
-from cryptography.hazmat.primitives.serialization import (
-    Encoding,
-    NoEncryption,
-    PrivateFormat,
-    load_pem_private_key,
-)
 from redis.crc import key_slot
 
-from tests.servers.deployment import Deployment
-from tests.servers.kafka import LocalKafka
+from tests.servers.access import PASSWORD, allow
 from tests.servers.processes import free_port, until
 from tests.servers.programs import program
 from tests.servers.redis import LocalRedis
-from tests.support import ROOT, event, node
-
-PASSWORD = "s3cret/pass"
-_LOGIN = "org.apache.kafka.common.security"
-
-
-def unsigned_token():
-    """The hook for OAUTHBEARER. A broker with no validator set up takes unsigned tokens."""
-    parts = {"alg": "none"}, {"sub": "fanin", "iat": time.time() - 5, "exp": time.time() + 3600}
-    return "".join(
-        base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "."
-        for part in parts
-    )
-
-
-@pytest.fixture(scope="module")
-def certificates(tmp_path_factory):
-    folder, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
-    authority.cert_pem.write_to_path(folder / "ca.pem")
-    trustme.CA().cert_pem.write_to_path(folder / "other-ca.pem")
-    issued = authority.issue_cert("127.0.0.1")
-    key = load_pem_private_key(issued.private_key_pem.bytes(), None)
-    pem = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    (folder / "own.pem").write_bytes(pem + issued.cert_chain_pems[0].bytes())
-    return folder
-
-
-@pytest.fixture(scope="module")
-def secured(certificates, tmp_path_factory):
-    """A broker whose plain listener is an administrator's, and whose other one checks ACLs."""
-    port = free_port()
-    settings = {
-        "listeners": f"SECURE://127.0.0.1:{port}",
-        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SECURE:SASL_SSL",
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
-        "listener.name.secure.plain.sasl.jaas.config": (
-            f'{_LOGIN}.plain.PlainLoginModule required user_fanin="{PASSWORD}";'
-        ),
-        "listener.name.secure.scram-sha-512.sasl.jaas.config": f"{_LOGIN}.scram.ScramLoginModule required;",
-        "listener.name.secure.oauthbearer.sasl.jaas.config": (
-            f'{_LOGIN}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";'
-        ),
-        "ssl.keystore.type": "PEM",
-        "ssl.keystore.location": certificates / "own.pem",
-        "ssl.truststore.type": "PEM",
-        "ssl.truststore.location": certificates / "ca.pem",
-        "listener.name.secure.ssl.client.auth": "required",
-        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-        "super.users": "User:ANONYMOUS",
-    }
-    scram = ["--add-scram", f"SCRAM-SHA-512=[name=fanin,password={PASSWORD}]"]
-    with LocalKafka(tmp_path_factory.mktemp("secured"), 1, lambda _: settings, scram) as kafka:
-        yield kafka.servers, f"127.0.0.1:{port}"
-
-
-def allow(deployment, kind, name, *operations):
-    bindings = [
-        AclBinding(
-            ResourceType[kind],
-            name,
-            ResourcePatternType.PREFIXED,
-            "User:fanin",
-            "*",
-            AclOperation[operation],
-            AclPermissionType.ALLOW,
-        )
-        for operation in operations
-    ]
-    for future in deployment.admin.create_acls(bindings).values():
-        future.result()
-
-
-@pytest.fixture
-def behind_tls(secured, certificates, redis_url, tmp_path):
-    """A deployment with just the ACLs that the docs list, and a way to write its properties."""
-    plain, secure = secured
-
-    def configure(mechanism, **changes):
-        login = {"sasl.username": "fanin", "sasl.password": PASSWORD}
-        hook = {"sasl.oauthbearer.token.hook": f"{__name__}:unsigned_token"}
-        settings = {
-            "security.protocol": "sasl_ssl",
-            "sasl.mechanism": mechanism,
-            **(hook if mechanism == "OAUTHBEARER" else login),
-            "ssl.ca.location": certificates / "ca.pem",
-            "ssl.certificate.location": certificates / "own.pem",
-        } | {name.replace("_", "."): value for name, value in changes.items()}
-        lines = "".join(f"{name} = {value}\r\n" for name, value in settings.items())
-        (tmp_path / "kafka.properties").write_text(
-            f"\ufeff# As saved on Windows\r\n\r\n{lines}", newline=""
-        )
-
-    with Deployment(plain, redis_url, tmp_path) as deployment:
-        deployment.env |= {
-            "FANIN_KAFKA": secure,
-            "FANIN_KAFKA_CONFIG": str(tmp_path / "kafka.properties"),
-            "PYTHONPATH": str(ROOT),
-        }
-        own = f"{deployment.prefix}."
-        allow(deployment, "TOPIC", own, "CREATE", "READ", "WRITE", "DESCRIBE_CONFIGS")
-        allow(deployment, "TOPIC", f"{own}internal.", "DELETE")
-        allow(deployment, "GROUP", own, "READ")
-        allow(deployment, "TRANSACTIONAL_ID", own, "WRITE")
-        yield deployment, configure
-    deployment.remove()
+from tests.support import event, node
 
 
 def join_and_time_out(deployment, first=0):

@@ -3,9 +3,11 @@
 import json
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import urllib.request
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,6 +16,8 @@ import confluent_kafka
 import redis
 from confluent_kafka import admin
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
+
+from fanin.client import BlockingClient
 
 from .processes import Process, free_port, until
 
@@ -79,6 +83,14 @@ class Worker(Process):
     def wait_until_ready(self):
         self.wait_for(lambda: http_get(self.port, "/readyz")[0] == 200, "the worker was ready")
         return self
+
+    @contextmanager
+    def paused(self):
+        self.signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.signal(signal.SIGCONT)
 
 
 def start_server(spawn, *flags):
@@ -185,6 +197,14 @@ class Deployment:
     def topic(self, name):
         return f"{self.prefix}.{name}"
 
+    def reading(self, topic, name="A", **fields):
+        """An input that reads one of this deployment's topics."""
+        return {"nodeId": name, "topic": self.topic(topic), **fields}
+
+    def client(self):
+        """As an administrator, and past any proxy."""
+        return BlockingClient(kafka=self.client_settings["bootstrap.servers"], prefix=self.prefix)
+
     def fanin(self, *arguments, stdin=None, status=0, **env):
         done = fanin(*arguments, stdin=stdin, env=self.env | env)
         assert done.returncode == status, done.stdout + done.stderr
@@ -267,6 +287,22 @@ class Deployment:
         self.admin.delete_topics([self.topic(name)])[self.topic(name)].result()
         until(lambda: not self.partitions(self.topic(name)), f"{name} to go")
 
+    def remake_topic(self, name):
+        partitions = self.partitions(self.topic(name))
+        self.delete_topic(name)
+        self.create_topic(name, partitions)
+        self._forget_producer()
+
+    def delete_all_topics(self):
+        topics = [t for t in self.admin.list_topics(timeout=30).topics if t.startswith(self.prefix)]
+        for future in self.admin.delete_topics(topics).values() if topics else ():
+            future.result()
+        self._forget_producer()
+
+    def _forget_producer(self):
+        """Its sequence numbers would not fit a topic that is made again."""
+        vars(self).pop("_producer", None)
+
     def alter_topic(self, name, **config):
         entries = [
             admin.ConfigEntry(
@@ -306,6 +342,10 @@ class Deployment:
             self.admin = admin.AdminClient(self.client_settings)
             raise
 
+    def ends_of(self, name):
+        topic = self.topic(name)
+        return self.ends([(topic, number) for number in range(self.partitions(topic))])
+
     def lag(self, kind="join"):
         """Records of the source and the inbox that the workers' group has not passed."""
         request = confluent_kafka.ConsumerGroupTopicPartitions(f"{self.prefix}.{kind}")
@@ -325,9 +365,7 @@ class Deployment:
 
     def remove(self):
         """Leave nothing behind on shared servers."""
-        topics = [t for t in self.admin.list_topics(timeout=30).topics if t.startswith(self.prefix)]
-        for future in self.admin.delete_topics(topics).values() if topics else ():
-            future.result()
+        self.delete_all_topics()
         with self.redis() as client:
             for key in client.scan_iter(f"{self.prefix}:*", count=1000):
                 client.unlink(key)

@@ -1,0 +1,71 @@
+"""The login of the user `fanin` on a secured broker, and what that user may do."""
+
+import base64
+import json
+import time
+
+from confluent_kafka.admin import (
+    AclBinding,
+    AclBindingFilter,
+    AclOperation,
+    AclPermissionType,
+    ResourcePatternType,
+    ResourceType,
+)
+
+from .processes import until
+
+PASSWORD = "s3cret/pass"
+
+
+def unsigned_token():
+    """The hook for OAUTHBEARER. A broker with no validator set up takes unsigned tokens."""
+    parts = {"alg": "none"}, {"sub": "fanin", "iat": time.time() - 5, "exp": time.time() + 3600}
+    return "".join(
+        base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "."
+        for part in parts
+    )
+
+
+def allow(deployment, kind, name, *operations):
+    bindings = [
+        AclBinding(
+            ResourceType[kind],
+            name,
+            ResourcePatternType.PREFIXED,
+            "User:fanin",
+            "*",
+            AclOperation[operation],
+            AclPermissionType.ALLOW,
+        )
+        for operation in operations
+    ]
+    for future in deployment.admin.create_acls(bindings).values():
+        future.result()
+
+
+def deny(deployment, name, operation="ALL"):
+    """On one of the deployment's topics. Returns a function that lifts the ban."""
+    rule = (
+        ResourceType.TOPIC,
+        deployment.topic(name),
+        ResourcePatternType.LITERAL,
+        "User:fanin",
+        "*",
+        AclOperation[operation],
+        AclPermissionType.DENY,
+    )
+
+    def change(futures, in_force):
+        for future in futures.values():
+            future.result()
+        # The controller answers before the broker has heard.
+        until(
+            lambda: (
+                bool(deployment.admin.describe_acls(AclBindingFilter(*rule)).result()) == in_force
+            ),
+            "the broker to learn of the ACL",
+        )
+
+    change(deployment.admin.create_acls([AclBinding(*rule)]), in_force=True)
+    return lambda: change(deployment.admin.delete_acls([AclBindingFilter(*rule)]), in_force=False)
