@@ -1,0 +1,132 @@
+"""Users' topics that fanin may not read, on a broker with real ACLs."""
+
+import time
+
+import pytest
+
+from tests.servers.access import deny
+from tests.servers.deployment import fanin
+from tests.servers.processes import until
+from tests.support import event, node
+
+
+@pytest.fixture
+def deployment(behind_tls):
+    deployment, configure = behind_tls
+    configure("PLAIN")
+    yield deployment
+    for process in deployment.processes:
+        # pytest shows this for a test that failed.
+        print(f"--- {process.log.name}\n{process.output()[-4000:]}")
+        assert "Traceback" not in process.output()
+
+
+def brief(deployment, name, topic):
+    return node(name, [deployment.reading(topic), "B"], timeoutSeconds=0.2)
+
+
+def outcomes(results):
+    return [(r.value["mergeNodeId"], r.key.decode(), r.value["outcome"]) for r in results]
+
+
+def test_a_topic_that_an_input_has_left_holds_no_timeout(deployment):
+    deployment.create_topic("former")
+    deployment.create_topic("next")
+    deployment.apply(brief(deployment, "n", "former"))
+    deployment.workers(1)
+    timeouts = deployment.follow("timeouts")
+    deployment.produce(["before"], "former", key=str)
+    timeouts.wait_for(1)
+    deployment.apply(brief(deployment, "n", "next"))
+    deny(deployment, "former")
+    deployment.produce(["after"], "next", key=str)
+    assert [r.key for r in timeouts.wait_for(2)] == [b"before", b"after"]
+    assert deployment.topic("former") not in deployment.fanin("doctor").stdout
+
+
+def test_a_denied_topic_holds_an_old_version_for_a_while_and_a_current_one_for_good(deployment):
+    names = ["current", "waiting", "idle"]
+    for topic in [*names, "next"]:
+        deployment.create_topic(topic)
+    deployment.apply(*(brief(deployment, name, name) for name in names))
+    deployment.workers(1)
+    timeouts = deployment.follow("timeouts")
+    with deployment.client() as client:
+        # In this order, so that a hold which wrongly ends after 30 s shows in the order of results.
+        deny(deployment, "current")
+        deny(deployment, "waiting")
+        deployment.produce([event("B", to="current"), event("B", to="waiting")])
+        deployment.drain()
+        client.define(brief(deployment, "waiting", "next"), brief(deployment, "idle", "next"))
+    deny(deployment, "idle")
+    deployment.produce([event("B", to="idle")])
+    timeouts.wait_for(2, timeout_s=90)
+    # One more round, in which the current node's timeout would have come.
+    deployment.produce([event("B", "later", "waiting")])
+    timeouts.wait_for(3)
+    assert outcomes(timeouts.to_the_end()) == [
+        ("idle", "e", "timed_out"),
+        ("waiting", "e", "timed_out"),
+        ("waiting", "later", "timed_out"),
+    ]
+
+
+def test_a_denied_topic_holds_only_its_own_nodes_and_is_named(deployment):
+    denials = {"hidden": "ALL", "unreadable": "READ"}
+    for topic in [*denials, "allowed"]:
+        deployment.create_topic(topic)
+    deployment.apply(*(brief(deployment, name, name) for name in [*denials, "allowed"]))
+    (worker,) = deployment.workers(1)
+    results = deployment.follow("merged", "timeouts")
+    lifts = [deny(deployment, topic, operation) for topic, operation in denials.items()]
+    for topic in denials:
+        # A fetch that was let in before the ban ends with this tombstone, which makes no event.
+        deployment.produce([None], topic, key=str)
+    deployment.produce([event("B", "first", "allowed")])
+    results.wait_for(1)
+
+    for topic in denials:
+        deployment.produce(["both"], topic, key=str)
+        deployment.produce([event("B", "both", topic), event("B", "alone", topic)])
+    deployment.produce([event("B", "second", "allowed")])
+    results.wait_for(2)
+
+    def names_both(text):
+        return all(deployment.topic(topic) in text for topic in denials)
+
+    def doctor_names_both():
+        done = fanin("doctor", env=deployment.env)
+        print(done.stdout)
+        problems = [line for line in done.stdout.splitlines() if line.startswith("problem")]
+        return done.returncode == 1 and names_both(" ".join(problems))
+
+    until(lambda: names_both(worker.output()), "the log to name both topics")
+    until(doctor_names_both, "doctor to call both topics a problem", every_s=1)
+    assert outcomes(results.to_the_end()) == [
+        ("allowed", "first", "timed_out"),
+        ("allowed", "second", "timed_out"),
+    ]
+
+    for lift in lifts:
+        lift()
+    assert sorted(outcomes(results.wait_for(6)[2:])) == [
+        ("hidden", "alone", "timed_out"),
+        ("hidden", "both", "merged"),
+        ("unreadable", "alone", "timed_out"),
+        ("unreadable", "both", "merged"),
+    ]
+
+
+def test_start_from_now_holds_for_a_topic_that_is_hidden_from_apply(deployment):
+    deployment.create_topic("t")
+    deployment.produce(["before"], "t", key=str, timestamp=int((time.time() - 60) * 1000))
+    lift = deny(deployment, "t")
+    deployment.apply(node(inputs=[deployment.reading("t", startFrom="now")]))
+    # The workers have the right that `apply` lacked.
+    lift()
+    deployment.produce(["after"], "t", key=str)
+    deployment.workers(1)
+    results = deployment.follow("merged")
+    until(lambda: b"after" in [r.key for r in results.poll()], "the record after the apply")
+    deployment.drain()
+    assert [r.key for r in results.to_the_end()] == [b"after"]
