@@ -26,6 +26,7 @@ NODE = {
 PAYLOAD = b'{"amount":5000,"currency":"EUR","note":"%b"}' % (b"x" * 158)
 # Of the results. The last twentieth of them come from second events alone.
 TIMED_SPAN = (0.3, 0.95)
+GIVE_UP_S = 900
 FILLING = {"linger.ms": 20, "batch.size": 100_000, "queue.buffering.max.kbytes": 100_000}
 
 
@@ -118,17 +119,20 @@ class Bench:
         with deployment.redis() as client:
             client.flushall()
 
-    def watch(self, workers, progress, goal, events, timeout_s=900):
+    def clocks(self, workers):
+        """The time, and then the CPU time of these workers, of the brokers and of Redis."""
+        return time.monotonic(), cpu_s(*workers), cpu_s(*self.kafka.brokers), cpu_s(self.redis)
+
+    def watch(self, workers, progress, goal, events):
         """Wait until `progress()` reaches `goal`, which takes `events`, timing only a span of that."""
-        marks, give_up_at = [], time.monotonic() + timeout_s
+        samples, give_up_at = [], time.monotonic() + GIVE_UP_S
         for share in (*TIMED_SPAN, 1):
             while (done := progress()) < share * goal:
                 assert time.monotonic() < give_up_at, f"stuck at {done} of {goal}"
                 assert all(worker.running for worker in workers), workers[0].output()[-3000:]
                 time.sleep(0.05)
-            cpu = cpu_s(*workers), cpu_s(*self.kafka.brokers), cpu_s(self.redis)
-            marks.append((done, time.monotonic(), *cpu))
-        done, seconds, *cpu = (end - start for start, end in zip(*marks[:2], strict=True))
+            samples.append((done, *self.clocks(workers)))
+        done, seconds, *cpu = (end - start for start, end in zip(*samples[:2], strict=True))
         count = done / goal * events
         return Measured(
             count / seconds, *(1e6 * used / count for used in cpu), max(map(peak_mb, workers))
@@ -136,7 +140,7 @@ class Bench:
 
 
 def written(deployment, topic):
-    """Counts a topic's records from now on. The few markers of transactions count too."""
+    """Counts a topic's records from now on. The transactions' few control records count too."""
     partitions = [(deployment.topic(topic), number) for number in range(SHARDS)]
     before = sum(deployment.ends(partitions).values())
     return lambda: sum(deployment.ends(partitions).values()) - before

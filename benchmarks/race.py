@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from tests.servers.processes import until
 
-from .bench import FILLING, cpu_s, send_all
+from .bench import FILLING, GIVE_UP_S, send_all
 
 # Far below a worker's session timeout, and its limit on the time of a commit.
 TURN_S = 0.5
-GIVE_UP_S = 900
 
 
 class Cost(NamedTuple):
@@ -69,12 +68,12 @@ def race(bench, *jobs):
 
 def _take_turn(bench, job):
     """True if the job is done."""
-    processes = (*job.processes, *bench.kafka.brokers, bench.redis)
-    began, cpu_before = time.monotonic(), cpu_s(*processes)
+    began, *cpu_before = bench.clocks(job.processes)
     job.signal(signal.SIGCONT)
     while not (is_done := job.is_done()) and time.monotonic() < began + job.turn_s:
         time.sleep(0.05)
     job.signal(signal.SIGSTOP)
-    job.seconds += time.monotonic() - began
-    job.cpu_s += cpu_s(*processes) - cpu_before
+    ended, *cpu_after = bench.clocks(job.processes)
+    job.seconds += ended - began
+    job.cpu_s += sum(cpu_after) - sum(cpu_before)
     return is_done

@@ -13,6 +13,7 @@ from ..bench import (
 from .footprint import growth, markers, memory, waiting
 from .pauses import failover, lateness
 from .ratios import branches, rates, run, sizes
+from .starts import starts
 
 MEASURES = {
     measure.__name__: measure
@@ -27,6 +28,7 @@ MEASURES = {
         markers,
         lateness,
         failover,
+        starts,
     )
 }
 

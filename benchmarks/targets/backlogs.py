@@ -16,9 +16,13 @@ from ..bench import (
 )
 
 
-def read_so_far(deployment, kind="join", topic="events"):
+def kind_reading(topic):
+    return "accumulator" if topic == "commands" else "join"
+
+
+def read_so_far(deployment, topic="events"):
     """Counts the records that the workers have committed from now on."""
-    client = deployment.redis()
+    client, kind = deployment.redis(), kind_reading(topic)
 
     def total():
         with client:
@@ -39,10 +43,9 @@ def read_so_far(deployment, kind="join", topic="events"):
 
 def drain(deployment, records, count, topic="events"):
     """Have a worker take a backlog. Returns its peak memory in MB."""
-    kind = "accumulator" if topic == "commands" else "join"
-    progress = read_so_far(deployment, kind, topic)
+    progress = read_so_far(deployment, topic)
     fill(deployment, records, topic)
-    worker = deployment.worker(kind)
+    worker = deployment.worker(kind_reading(topic))
     until(lambda: progress() >= count, "the backlog to be taken", timeout_s=600)
     memory_mb = peak_mb(worker)
     worker.stop()

@@ -21,17 +21,17 @@ def have_ended(workers, joins):
     return lambda: sum(worker.metric("fanin_results_total") for worker in workers) == joins
 
 
-def joining(deployment, records=None, joins=EVENTS // 2, events=EVENTS, workers=1, **options):
+def joining(deployment, records=None, joins=EVENTS // 2, workers=1, **options):
     """A job that is done when all its results are out."""
     running, results = deployment.workers(workers), written(deployment, "merged")
     release = hold_back(deployment, records or pairs(joins), **options)
-    return Job(running, events, lambda: results() >= joins, have_ended(running, joins), release)
+    return Job(running, 2 * joins, lambda: results() >= joins, have_ended(running, joins), release)
 
 
 def beside_keyed(bench, make_job, nodes=(NODE,), events=EVENTS):
     """The rate of a job over that of the usual backlog, and the larger peak memory of the two."""
     with bench.deployments([NODE], nodes) as (usual, other):
-        jobs = joining(usual, joins=events // 2, events=events), make_job(other)
+        jobs = joining(usual, joins=events // 2), make_job(other)
         keyed, cost = race(bench, *jobs)
         return cost.rate / keyed.rate, max(peak_mb(job.processes[0]) for job in jobs)
 
@@ -60,7 +60,7 @@ def timing_out(deployment):
 
 def merging(deployment):
     running = deployment.workers(1, "accumulator")
-    progress = read_so_far(deployment, "accumulator", "commands")
+    progress = read_so_far(deployment, "commands")
     start = (
         b'{"op":"start","mergeId":"m%d","databaseId":"db","key":"hot","operationType":"increment"}'
     )
