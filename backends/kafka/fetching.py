@@ -43,6 +43,8 @@ class FetchRequest(Request[dict[Partition, FetchedBytes]]):
             self._by_topic[partition.topic].append(partition)
         self._ids = {topic: topic_ids.get(topic, b"") for topic in self._by_topic}
         self._wait_ms = wait_ms
+        # Settled when it is sent.
+        self.names_ids = False
         self._most_bytes = most_bytes
 
     def versions(self) -> range:
@@ -50,11 +52,12 @@ class FetchRequest(Request[dict[Partition, FetchedBytes]]):
 
     def write(self, out: Writer) -> None:
         version = out.version
+        self.names_ids = version >= _BY_ID
         out.pack(">iiiib", _CONSUMER, self._wait_ms, 1, self._most_bytes, _READ_COMMITTED)
         if version >= 7:
             out.pack(">ii", 0, _NO_SESSION)
         for topic in out.array(self._by_topic):
-            if version >= _BY_ID:
+            if self.names_ids:
                 out.pack("16s", self._ids[topic])
             else:
                 out.text(topic)

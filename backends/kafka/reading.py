@@ -15,9 +15,9 @@ from ...engine.sources import Answer
 from ...engine.step import SLICE_RECORDS
 from ...schemas.errors import Unavailable
 from ..ports import CATCH_UP_BYTES, FETCH_BYTES, Fetched, Partition
-from .cluster import Channel, Cluster
+from .cluster import UNKNOWN_TOPIC_ID, Channel, Cluster
 from .fetching import FetchedBytes, FetchRequest
-from .metadata import Address
+from .metadata import Address, Metadata, MetadataRequest
 from .offsets import EARLIEST, list_offsets, log_ends
 from .unpacking import Committed
 
@@ -44,9 +44,15 @@ class _Poll(NamedTuple):
 
 async def read(cluster: Cluster, partition: Partition, offset: int, topic_id: bytes) -> Fetched:
     (leader,) = await cluster.by_leader({partition: offset})
-    request = FetchRequest({partition: offset}, {partition.topic: topic_id}, 0, FETCH_BYTES)
     try:
-        answers: dict[Partition, FetchedBytes] = await cluster.control.send(leader, request)
+        answers = await _fetch(
+            cluster.control,
+            leader,
+            {partition: offset},
+            {partition.topic: topic_id},
+            0,
+            FETCH_BYTES,
+        )
     except Unavailable:
         cluster.directory.forget(partition.topic)
         raise
@@ -139,9 +145,10 @@ class KafkaReader:
         topic_ids: Mapping[str, bytes],
         most_bytes: int,
     ) -> list[_Answer]:
-        request = FetchRequest(positions, topic_ids, LONG_POLL_MS, most_bytes)
         try:
-            response: dict[Partition, FetchedBytes] = await self._channel.send(leader, request)
+            response = await _fetch(
+                self._channel, leader, positions, topic_ids, LONG_POLL_MS, most_bytes
+            )
         except Unavailable as error:
             log.warning("cannot read: %s", error)
             self._troubled.update(positions)
@@ -158,6 +165,25 @@ class KafkaReader:
                 log.warning("cannot read: %s", error)
                 self._troubled.add(partition)
         return answers
+
+
+async def _fetch(
+    channel: Channel,
+    leader: Address,
+    positions: Mapping[Partition, int],
+    topic_ids: Mapping[str, bytes],
+    wait_ms: int,
+    most_bytes: int,
+) -> dict[Partition, FetchedBytes]:
+    request = FetchRequest(positions, topic_ids, wait_ms, most_bytes)
+    answers: dict[Partition, FetchedBytes] = await channel.send(leader, request)
+    read = {p.topic for p, answer in answers.items() if answer.batches and topic_ids.get(p.topic)}
+    if request.names_ids or not read:
+        return answers
+    # It had to ask by name. If the topic still has its id now, these records are that topic's.
+    now: Metadata = await channel.send(leader, MetadataRequest(read))
+    others = {topic for topic in read if now.topics[topic].topic_id != topic_ids[topic]}
+    return answers | {p: FetchedBytes(UNKNOWN_TOPIC_ID) for p in answers if p.topic in others}
 
 
 async def _slices(

@@ -79,6 +79,7 @@ def test_a_remade_topic_is_read_whole_from_a_broker_that_fetches_by_name(deploym
     proxy.newest[wire.FETCH] = 11
     unused = read_a_remade_topic(deployment, paused, before=1200, after=1500)
     assert_a_gap_for_each_partition(deployment, unused)
+    assert {record.reason for record in unused} == {"gap"}
 
 
 def test_a_shorter_remade_topic_is_read_whole_from_a_broker_without_topic_ids(deployment, proxy):

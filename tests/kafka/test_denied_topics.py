@@ -21,27 +21,30 @@ def deployment(behind_tls):
         assert "Traceback" not in process.output()
 
 
-def brief(deployment, name, topic):
-    return node(name, [deployment.reading(topic), "B"], timeoutSeconds=0.2)
+def brief(deployment, name, topic, **fields):
+    return node(name, [deployment.reading(topic), "B"], timeoutSeconds=0.2, **fields)
 
 
 def outcomes(results):
     return [(r.value["mergeNodeId"], r.key.decode(), r.value["outcome"]) for r in results]
 
 
-def test_a_topic_that_an_input_has_left_holds_no_timeout(deployment):
+def test_a_topic_that_an_input_has_left_holds_no_timeout_and_no_sweep(deployment):
     deployment.create_topic("former")
     deployment.create_topic("next")
-    deployment.apply(brief(deployment, "n", "former"))
+    deployment.apply(brief(deployment, "n", "former", rememberSeconds=1))
     deployment.workers(1)
     timeouts = deployment.follow("timeouts")
     deployment.produce(["before"], "former", key=str)
     timeouts.wait_for(1)
-    deployment.apply(brief(deployment, "n", "next"))
+    deployment.apply(brief(deployment, "n", "next", rememberSeconds=1))
     deny(deployment, "former")
     deployment.produce(["after"], "next", key=str)
     assert [r.key for r in timeouts.wait_for(2)] == [b"before", b"after"]
     assert deployment.topic("former") not in deployment.fanin("doctor").stdout
+    with deployment.redis() as client:
+        keys = [f"{deployment.prefix}:{{join.{n}}}:state" for n in range(deployment.shards)]
+        until(lambda: {client.hget(key, ".marks") for key in keys} == {b"0"}, "the sweep")
 
 
 def test_a_denied_topic_holds_an_old_version_for_a_while_and_a_current_one_for_good(deployment):

@@ -1,0 +1,50 @@
+"""What format 2 stores must open in every later release. Add to these; never change them."""
+
+import pytest
+
+from fanin.backends.checkpoint import decode_checkpoint
+from fanin.engine.joins.arrivals import unpack
+from fanin.engine.joins.stored import decode_census_entry, decode_marker
+from fanin.engine.records import home, home_hint
+from fanin.schemas.errors import Misconfigured
+
+OFFER = (
+    "9f0298a174a3743a3005cd03e8c40165c4013790c3a16ea165a66272616e6368a141c0a773756363657373c000"
+    "000293a66272616e6368a141a174c3c0"
+)
+CHECKPOINT = (
+    "99028192a174010704808081a17493c402696404c28192a1740181aa6e2f6272616e63682f41039204919202a1"
+    "6e920390"
+)
+MARKERS = {"210007000f4240cbba": 7, "2100011170000f4240cbba": 70_000}
+
+
+def test_a_forward_is_read():
+    arrived = unpack(bytes.fromhex(OFFER))
+    assert (arrived.execution, arrived.version, arrived.is_offer) == (b"e", 2, True)
+    assert (arrived.input, arrived.record.value) == (("branch", "A", "t"), b"7")
+
+
+def test_a_checkpoint_is_read():
+    checkpoint = decode_checkpoint(bytes.fromhex(CHECKPOINT))
+    assert (checkpoint.positions, checkpoint.progress()) == ({("t", 1): 7}, {("t", 1): 3})
+    assert (checkpoint.topics["t"].topic_id, checkpoint.topics["t"].revision) == (b"id", 4)
+    assert (checkpoint.own_usage.in_use, checkpoint.usage.settled) == (((2, "n"),), 3)
+
+
+def test_a_checkpoint_with_more_fields_is_refused():
+    stored = bytes.fromhex(CHECKPOINT)
+    with pytest.raises(Misconfigured, match="upgrade fanin"):
+        decode_checkpoint(bytes([stored[0] + 1]) + stored[1:] + b"\0")
+
+
+def test_markers_and_counts_are_read():
+    for body, version in MARKERS.items():
+        assert decode_marker(bytes.fromhex(body)) == ("timed_out", version, 1_000_000)
+    assert decode_census_entry(b"W\0n\x003", bytes(8) + b"12") == ("n", 3, 12)
+
+
+@pytest.mark.parametrize("shards", [1, 12, 16, 24, 48, 64, 96])
+def test_a_marker_says_where_its_home_would_be(shards):
+    for body in MARKERS:
+        assert int(body[-4:], 16) % shards == home_hint(b"e") % shards == home(b"e", shards)
