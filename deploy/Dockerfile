@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t fanin:0.1.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t fanin:0.2.0 .
 # Debian rather than Alpine, for which aiokafka has no wheel.
 ARG BASE=python:3.13-slim
 
