@@ -6,6 +6,7 @@ Field order is the format. A later release may add fields, with defaults, at the
 from msgspec import DecodeError, Struct, msgpack, structs
 
 from ..engine.nodes.subscriptions import Usage
+from ..engine.sources import State
 from ..engine.step import DueEntry
 from ..schemas.errors import Misconfigured
 from .ports import Partition
@@ -33,6 +34,8 @@ class Followed(Struct, array_like=True, forbid_unknown_fields=True, frozen=True)
     revision: int = 0
     # It has gone, and a gap has been reported.
     given_up: bool = False
+    # As this shard's worker last found it. `doctor` may have other rights, and takes only one look.
+    state: State = State.IN_DOUBT
 
 
 class Checkpoint(Struct, array_like=True, forbid_unknown_fields=True, tag=2):

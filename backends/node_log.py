@@ -48,7 +48,7 @@ class NodeLog:
         # For the writes that this process is making, whether each has been accepted.
         self._own_writes: dict[str, bool] = {}
 
-    async def catch_up(self) -> Catalog:
+    async def latest_catalog(self) -> Catalog:
         """The catalog with every write that was acknowledged before this call."""
         await self._read_to_end()
         return self.catalog
@@ -59,7 +59,7 @@ class NodeLog:
         self._own_writes[write.id] = False
         try:
             await self._broker.append(self.partition, None, dumps(write))
-            await self.catch_up()
+            await self.latest_catalog()
             return self._own_writes[write.id]
         finally:
             del self._own_writes[write.id]

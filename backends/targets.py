@@ -54,6 +54,12 @@ class Target(NamedTuple):
                 )
         return None
 
+    def leads_to(self, later: "Target") -> bool:
+        """False once the topic has come, gone or been cut back, as this could then never be reached."""
+        return (
+            (self.source.state, self.source.topic_id) == (later.source.state, later.source.topic_id)
+        ) and all(end <= later.ends.get(partition, 0) for partition, end in self.ends.items())
+
     def reached(self, checkpoints: Checkpoints) -> Watermark:
         """Once there is no obstacle. A node that reads the topic again is still on its way."""
         rereading = (

@@ -33,12 +33,14 @@ class Observation(NamedTuple):
 
 
 class State(Enum):
-    NEVER_SEEN = auto()
-    PRESENT = auto()
-    IN_DOUBT = auto()
-    GONE = auto()
-    DENIED = auto()
-    WITHDRAWN = auto()
+    """The values are stored in checkpoints."""
+
+    NEVER_SEEN = 0
+    PRESENT = 1
+    IN_DOUBT = 2
+    GONE = 3
+    DENIED = 4
+    WITHDRAWN = 5
 
 
 class Hold(Enum):
@@ -70,9 +72,9 @@ _EFFECTS = {
     State.PRESENT: Effects(True, Hold.UNTIL_READ, Hold.UNTIL_READ, "is there"),
     State.IN_DOUBT: Effects(True, Hold.HELD, Hold.HELD, "is missing, or brokers disagree on it"),
     State.GONE: Effects(False, Hold.NONE, Hold.NONE, "has been deleted"),
-    State.DENIED: Effects(False, Hold.HELD, Hold.HELD, "may not be read by this Kafka user"),
+    State.DENIED: Effects(False, Hold.HELD, Hold.HELD, "may not be read by the workers"),
     # An input was moved and the old rights taken away. Its old joins would otherwise never end.
-    State.WITHDRAWN: Effects(False, Hold.HELD, Hold.NONE, "may not be read by this Kafka user"),
+    State.WITHDRAWN: Effects(False, Hold.HELD, Hold.NONE, "may not be read by the workers"),
 }
 
 

@@ -24,9 +24,9 @@ async def every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
 
 async def discover(context: Context) -> None:
     """New nodes, and what has become of the sources. Raises `Misconfigured` if the deployment has gone."""
-    # In this order, as catching up fails while the node log is in doubt.
+    # In this order, as reading the nodes fails while the node log is in doubt.
     await context.sources.survey()
-    await context.sources.catch_up()
+    await context.sources.latest_catalog()
 
 
 async def trim_inboxes(context: Context, shards: list[Shard]) -> None:

@@ -116,6 +116,7 @@ class Follower:
                 self.rewound.add(topic)
             case Move.ADOPT:
                 self.positions.note(topic, topic_id=source.topic_id, given_up=False)
+        self.positions.note(topic, state=source.state)
         if source.state is State.PRESENT:
             self.positions.extend(topic, source.partitions)
 

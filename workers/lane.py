@@ -1,7 +1,7 @@
 """What was fetched from some partitions and has not been taken yet."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from ..backends.ports import Fetched, Partition, Reader
 from ..engine.records import Record
@@ -22,8 +22,8 @@ class Lane:
         self._behind: set[Partition] = set()
 
     @property
-    def is_assigned(self) -> bool:
-        return bool(self._unpacked_to)
+    def partitions(self) -> Collection[Partition]:
+        return self._unpacked_to.keys()
 
     @property
     def is_behind(self) -> bool:

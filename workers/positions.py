@@ -12,6 +12,7 @@ from msgspec import structs
 from ..backends.checkpoint import Checkpoint, Followed
 from ..backends.ports import Partition
 from ..engine.nodes.subscriptions import Start, Subscription, Subscriptions
+from ..engine.sources import State
 
 
 class Positions:
@@ -26,7 +27,7 @@ class Positions:
     def known(self, topic: str) -> list[Partition]:
         return [partition for partition in self._checkpoint.positions if partition.topic == topic]
 
-    def note(self, topic: str, **changes: bytes | int | bool) -> None:
+    def note(self, topic: str, **changes: bytes | int | State) -> None:
         topics = self._checkpoint.topics
         topics[topic] = structs.replace(topics[topic], **changes)
 
@@ -120,5 +121,5 @@ def start_of(subscription: Subscription, after_revision: int) -> Start | None:
     from_earliest = [start for start in new if start.from_earliest]
     if from_earliest:
         return from_earliest[-1]
-    # One that was removed and has come back may have joins waiting, and must not skip ahead.
+    # One that has come back before it could retire may have joins waiting, and must not skip ahead.
     return new[0] if len(new) == len(subscription.starts) else None

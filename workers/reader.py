@@ -1,7 +1,7 @@
 """Step 1 of the loop: a shard's records, a slice at a time, and the checkpoint that follows them.
 
-It reads in two lanes, by turns: the head of every partition, and those that a node reads again from
-their start. `follower.py` says which partitions those are.
+It reads in two lanes: the head of every partition, and those that a node reads again from their start.
+They take turns, but a backlog at the head comes first. `follower.py` says which partitions those are.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from .lane import Lane
 REREAD_POLL_S = 0.01
 
 
-class Progress(NamedTuple):
+class Closing(NamedTuple):
     checkpoint: Checkpoint
     # Dead letters for records that are lost, and the topics whose positions may have gone back.
     gaps: list[Output]
@@ -56,11 +56,11 @@ class ShardReader:
 
     async def fetch(self, wait_s: float, wake: asyncio.Future[None], *, large: bool) -> bool:
         """Turn to the next lane, and fetch unless it has records left. True if that brought any."""
-        if self._reread.is_assigned and self._lane is self._head and not large:
+        if self._reread.partitions and self._lane is self._head and not large:
             self._lane, wait_s = self._reread, 0
         else:
             self._lane = self._head
-            if self._reread.is_assigned and not large:
+            if self._reread.partitions and not large:
                 wait_s = 0 if self._reread.records else min(wait_s, REREAD_POLL_S)
         if self._lane.records:
             return False
@@ -111,13 +111,18 @@ class ShardReader:
         """Drop what was fetched at the head and not taken. It will be fetched again."""
         self._head.put_back()
 
-    def close_batch(self) -> Progress:
+    def progress(self) -> dict[Partition, int]:
+        """In the partitions that are being read."""
+        reached = self.checkpoint.progress()
+        return {partition: reached[partition] for partition in self._head.partitions}
+
+    def close_batch(self) -> Closing:
         """What is to be committed with the records that have been taken."""
         self._note_taken()
         follower = self._follower
-        progress = Progress(self.checkpoint.snapshot(), follower.gaps, follower.rewound)
+        batch = Closing(self.checkpoint.snapshot(), follower.gaps, follower.rewound)
         follower.gaps, follower.rewound, self.is_unsaved = [], set(), False
-        return progress
+        return batch
 
     def _note_taken(self) -> None:
         """Between transactions, this passes only over offsets that hold nothing to take."""

@@ -95,15 +95,19 @@ class Rounds:
     async def _begin(self) -> None:
         context, sources = self._context, self._context.sources
         time_ms = await context.broker.tick() - SKEW_ALLOWANCE_MS
-        subscriptions = sources.subscriptions(await sources.catch_up())
+        subscriptions = sources.subscriptions(await sources.latest_catalog())
         await sources.survey()
         surveyed = {topic: sources[topic] for topic in (sources.own_topic, *subscriptions.by_topic)}
         targets = await set_targets(context.broker, time_ms, surveyed, subscriptions)
         self._latest = {target.topic: target for target in targets}
         self._open = {topic: self._open.get(topic, []) for topic in self._latest}
         for target in (target for target in targets if not target.trouble):
+            earlier = self._open[target.topic]
+            # Each leads to the next, so the last speaks for them all.
+            if earlier and not earlier[-1].leads_to(target):
+                earlier.clear()
             # The oldest are kept, as they will be reached first.
-            self._open[target.topic][MAX_OPEN_ROUNDS - 1 :] = [target]
+            earlier[MAX_OPEN_ROUNDS - 1 :] = [target]
 
     async def _finish(self) -> None:
         sources, checkpoints = self._context.sources, await self._checkpoints()

@@ -74,7 +74,7 @@ class Shard:
             changelog = Partition(context.topics.changelog(context.kind), number)
             checkpoint = await restore(context, changelog, copy)
             # The state may name versions of nodes that this process has not seen yet.
-            catalog = await context.sources.catch_up()
+            catalog = await context.sources.latest_catalog()
             context.sources.narrow(checkpoint.usage)
             await self._census.load(copy)
             if is_old := isinstance(checkpoint, Format1Checkpoint):
@@ -97,8 +97,8 @@ class Shard:
         # A shard whose commits are slow would only keep the others from their turns.
         catches_up = reader.is_behind and not self._sizer.is_slow
         catalog, rules = await (self._catch_up() if catches_up else self._keep_up())
-        self.progress = reader.checkpoint.progress()
-        if self._watermarks.reach(self.progress.get(reader.inbox, 0)):
+        self.progress = reader.progress()
+        if self._watermarks.reach(reader.checkpoint.positions.get(reader.inbox, 0)):
             self._none_due_at = None
             self._note_usage(catalog, rules)
         # A watermark vouches only for nodes as new as those that its round saw.
@@ -137,7 +137,9 @@ class Shard:
         context, reader = self._context, self.reader
         # Asked after the fetch, so that a record sees every change acknowledged before it was sent.
         brought_records = await reader.fetch(wait_s, self._wake, large=large)
-        catalog = await context.sources.catch_up() if brought_records else context.sources.catalog
+        catalog = (
+            await context.sources.latest_catalog() if brought_records else context.sources.catalog
+        )
         await reader.follow(catalog)
         return catalog, context.rules(catalog, reader.readers_of)
 

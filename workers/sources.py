@@ -34,9 +34,9 @@ class Sources:
     def catalog(self) -> Catalog:
         return self._no_nodes or self._nodes.catalog
 
-    async def catch_up(self) -> Catalog:
+    async def latest_catalog(self) -> Catalog:
         """The nodes, with every change acknowledged so far."""
-        return self._no_nodes or await self._nodes.catch_up()
+        return self._no_nodes or await self._nodes.latest_catalog()
 
     def subscriptions(self, catalog: Catalog) -> Subscriptions:
         return catalog.subscriptions(self.usage)

@@ -33,10 +33,14 @@ class Watermarks:
         return watermark.time_ms if watermark else -1
 
     def expect(self, advance: Advance) -> None:
-        if len(self._pending) >= MAX_PENDING:
-            earlier = self._pending.pop().watermarks
+        pending = self._pending
+        # An end above the present one is that of an inbox which has since been lost.
+        while len(pending) >= MAX_PENDING or (
+            pending and pending[-1].inbox_end > advance.inbox_end
+        ):
+            earlier = pending.pop().watermarks
             advance = advance._replace(watermarks=earlier | advance.watermarks)
-        self._pending.append(advance)
+        pending.append(advance)
 
     def reach(self, inbox_position: int) -> bool:
         """Whether anything has advanced."""

@@ -13,11 +13,11 @@ async def open_deployment(broker: KafkaBroker, settings: Settings) -> tuple[Node
     """Find the deployment under this prefix, or start it. Of two that start at once, one wins."""
     await broker.prepare()
     nodes = NodeLog(broker, settings.topics)
-    await nodes.catch_up()
+    await nodes.latest_catalog()
     while nodes.deployment is None:
         proposed = Deployment(secrets.token_hex(8), settings.shards or DEFAULT_SHARDS)
         await broker.append(nodes.partition, None, dumps(proposed))
-        await nodes.catch_up()
+        await nodes.latest_catalog()
     broker.shards = nodes.deployment.shards
     check_shards(settings, nodes.deployment)
     return nodes, nodes.deployment

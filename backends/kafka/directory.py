@@ -9,6 +9,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 from ...engine.sources import Answer, Observation
 from ...schemas.errors import Unavailable
@@ -58,7 +59,7 @@ class Directory:
         """Partition counts: 0 for a missing topic. One that may not be described is left out."""
         hint = await self._ask(None, topics)
         self.brokers = hint.brokers or self.brokers
-        found = hint.topics
+        found = dict(hint.topics)
         if surprises := [t for t in found if t in self._topics and not self._is_known(t, found[t])]:
             found |= await self._agreed(surprises)
         for topic, metadata in found.items():
@@ -83,9 +84,10 @@ class Directory:
     async def confirm(self, partitions: Collection[Partition]) -> None:
         """Make sure that these have no newer leaders, before the old ones are taken at their word."""
         topics = sorted({partition.topic for partition in partitions})
-        known = [self._leaderships(topic) for topic in topics]
         # Only a replica in sync can become the leader.
-        if all(known) and all(len(own.in_sync) == 1 for topic in known for own in topic):
+        if all(map(self.partitions, topics)) and all(
+            len(own) == 1 for own in self._replicas(topics)
+        ):
             return
         for topic, seen in (await self.survey(topics)).items():
             if seen.answer is Answer.UNSURE:
@@ -93,6 +95,9 @@ class Directory:
 
     def _leaderships(self, topic: str) -> tuple[Leadership, ...]:
         return () if topic in self._outdated else self._topics.get(topic, _UNSURE).partitions
+
+    def _replicas(self, topics: Collection[str]) -> set[frozenset[int]]:
+        return {own for topic in topics for own in self._topics.get(topic, _UNSURE).replica_sets}
 
     def _is_known(self, topic: str, metadata: TopicMetadata) -> bool:
         known = self._topics.get(topic)
@@ -114,9 +119,7 @@ class Directory:
         answers: dict[int, Metadata] = {}
         asked: set[int] = set()
         found = dict.fromkeys(topics, _UNSURE)
-        known = [self._topics[topic] for topic in topics if topic in self._topics]
-        wanted = {node for topic in known for own in topic.partitions for node in own.in_sync}
-        wanted.update(sorted(self.brokers)[:FEWEST_ASKED])
+        wanted = set(sorted(self.brokers)[:FEWEST_ASKED]).union(*self._replicas(topics))
         for is_last in (False, True):
             if is_last and not answers:
                 # None is known yet, or all have moved.
@@ -161,29 +164,35 @@ class Directory:
     ) -> dict[str, TopicMetadata]:
         # The others stop listing a broker that is cut off, though it goes on listing itself.
         listed = Counter(node for answer in answers.values() for node in answer.brokers)
-        trusted = [answer for node, answer in answers.items() if 2 * listed[node] > len(answers)]
-        brokers = {node: address for answer in trusted for node, address in answer.brokers.items()}
+        trusted = {node: own for node, own in answers.items() if 2 * listed[node] > len(answers)}
+        brokers = {
+            node: address for own in trusted.values() for node, address in own.brokers.items()
+        }
         found = dict.fromkeys(topics, _UNSURE)
         if not trusted or len(answers) < min(len(brokers), 2):
             return found
         self.brokers = brokers
         for topic in topics:
-            views = [answer.topics.get(topic, _UNSURE) for answer in trusted]
-            if len({(view.answer, view.topic_id) for view in views}) > 1:
+            views = {node: answer.topics.get(topic, _UNSURE) for node, answer in trusted.items()}
+            voters = set(answers)
+            if any(self._is_known(topic, view) for view in views.values()):
+                # Beside one that shows the topic, a broker that lacks it has only not caught up.
+                voters -= {node for node, view in views.items() if view.answer is Answer.ABSENT}
+            own = [view for node, view in views.items() if node in voters]
+            if any((v.answer, v.topic_id) != (own[0].answer, own[0].topic_id) for v in own):
                 continue
-            newest = _newest(views)
-            if self._is_known(topic, newest):
-                # A new leader can acknowledge nothing until most of these know of it.
-                groups = [own.in_sync for own in newest.partitions if own.leader >= 0]
-            else:
-                groups = [tuple(brokers)]
-            if all(2 * len(answers.keys() & group) > len(group) for group in set(groups)):
+            newest = _newest(own)
+            # A new leader can acknowledge nothing until most of the replicas in sync know of it.
+            groups = newest.replica_sets if self._is_known(topic, newest) else [frozenset(brokers)]
+            if all(2 * len(voters & group) > len(group) for group in groups):
                 found[topic] = newest
         return found
 
 
 def _newest(views: list[TopicMetadata]) -> TopicMetadata:
     """For each partition, the first view with its highest epoch."""
+    if views.count(views[0]) == len(views):
+        return views[0]
     partitions = (
         max(
             (view.partitions[number] for view in views if number < len(view.partitions)),
@@ -191,4 +200,4 @@ def _newest(views: list[TopicMetadata]) -> TopicMetadata:
         )
         for number in range(max(len(view.partitions) for view in views))
     )
-    return views[0]._replace(partitions=tuple(partitions))
+    return replace(views[0], partitions=tuple(partitions))

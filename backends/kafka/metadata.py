@@ -1,6 +1,9 @@
 """The Metadata request: what one broker believes about the others, and about some topics."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from io import BytesIO
 from typing import NamedTuple
 
 from aiokafka import errors
@@ -26,15 +29,21 @@ class Leadership(NamedTuple):
     in_sync: tuple[int, ...]
 
 
-class TopicMetadata(NamedTuple):
+@dataclass(frozen=True)
+class TopicMetadata:
     answer: Answer
     topic_id: bytes = b""
     partitions: tuple[Leadership, ...] = ()
 
+    @cached_property
+    def replica_sets(self) -> set[frozenset[int]]:
+        """The replicas in sync, of each partition that has a leader."""
+        return {frozenset(own.in_sync) for own in self.partitions if own.leader >= 0}
+
 
 class Metadata(NamedTuple):
     brokers: dict[int, Address]
-    topics: dict[str, TopicMetadata]
+    topics: Mapping[str, TopicMetadata]
 
 
 class MetadataRequest(Request[Metadata]):
@@ -62,7 +71,14 @@ class MetadataRequest(Request[Metadata]):
         brokers = dict(reader.array(_broker))
         reader.text()  # the cluster's id
         reader.unpack(">i")  # the controller
-        return Metadata(brokers, dict(reader.array(_topic)))
+        return Metadata(brokers, _topics(reader.rest(), reader.version))
+
+
+@lru_cache(maxsize=16)
+def _topics(data: bytes, version: int) -> Mapping[str, TopicMetadata]:
+    """A survey asks many brokers many times a second, and nearly all answer with the same bytes."""
+    flexible = version >= MetadataRequest.FIRST_FLEXIBLE
+    return dict(Reader(BytesIO(data), version, flexible=flexible).array(_topic))
 
 
 def _broker(reader: Reader) -> tuple[int, Address]:

@@ -71,51 +71,51 @@ class Batch:
 
 
 @final
-class Lanes:
+class Outbox:
     """For each partition, the batches that are still to be written, in order."""
 
     def __init__(self) -> None:
-        self._lanes: dict[tuple[str, int], list[Batch]] = {}
+        self._queues: dict[tuple[str, int], list[Batch]] = {}
 
     def partitions(self) -> set[Partition]:
-        return {Partition(topic, number) for topic, number in self._lanes}
+        return {Partition(topic, number) for topic, number in self._queues}
 
     def add_outputs(self, outputs: list[Output], partition_counts: dict[str, int]) -> None:
         for output in outputs:
             by = (output.key or b"") if output.partition_by is None else output.partition_by
             number = by if isinstance(by, int) else home(by, partition_counts[output.topic])
-            _add(self._lane(output.topic, number), output.key, output.value, output.headers)
+            _add(self._queue(output.topic, number), output.key, output.value, output.headers)
 
     def add_changes(self, partition: Partition, changes: Changes) -> None:
-        lane = self._lane(partition.topic, partition.number)
+        queue = self._queue(partition.topic, partition.number)
         for key, value in changes.items():
-            _add(lane, key, value, ())
+            _add(queue, key, value, ())
 
     def take_next(self, partition: Partition) -> Batch:
-        lane = self._lanes[partition]
-        if len(lane) == 1:
-            del self._lanes[partition]
-        return lane.pop(0)
+        queue = self._queues[partition]
+        if len(queue) == 1:
+            del self._queues[partition]
+        return queue.pop(0)
 
     def take_all(self, partition: Partition) -> list[Batch]:
-        return self._lanes.pop(partition)
+        return self._queues.pop(partition)
 
     def put_back_in_halves(self, partition: Partition, batch: Batch) -> None:
         halves = [Batch(), Batch()]
         for number, output in enumerate(batch.outputs(partition.topic)):
             halves[2 * number // batch.count].add(output.key, output.value, output.headers)
-        self._lanes[partition] = halves + self._lanes.get(partition, [])
+        self._queues[partition] = halves + self._queues.get(partition, [])
 
-    def _lane(self, topic: str, number: int) -> list[Batch]:
-        lane = self._lanes.get((topic, number))
-        if lane is None:
-            lane = self._lanes[topic, number] = [Batch()]
-        return lane
+    def _queue(self, topic: str, number: int) -> list[Batch]:
+        queue = self._queues.get((topic, number))
+        if queue is None:
+            queue = self._queues[topic, number] = [Batch()]
+        return queue
 
 
-def _add(lane: list[Batch], key: bytes | None, value: bytes | None, headers: Headers) -> None:
-    while not lane[-1].add(key, value, headers):
-        lane.append(Batch())
+def _add(queue: list[Batch], key: bytes | None, value: bytes | None, headers: Headers) -> None:
+    while not queue[-1].add(key, value, headers):
+        queue.append(Batch())
 
 
 def _packed(headers: Headers) -> bytes:

@@ -21,7 +21,7 @@ from ..ports import Fenced, OnRefused, Partition
 from .answers import error_code, produced
 from .cluster import Cluster, Denied, by_partition, error_name
 from .metadata import Address
-from .packing import Batch, Lanes
+from .packing import Batch, Outbox
 from .producing import produce_request
 
 # How long a crashed worker's open transaction can block readers, if no new owner ends it first.
@@ -53,7 +53,7 @@ class KafkaProducer:
         self._coordinator: Address = ("", 0)
         self._id = self._epoch = -1
         self._sequences: dict[Partition, int] = defaultdict(int)
-        self._lanes = Lanes()
+        self._outbox = Outbox()
 
     async def fence(self) -> None:
         self._coordinator = await self._cluster.coordinator(self._name, of_transaction=True)
@@ -72,14 +72,14 @@ class KafkaProducer:
             letters = [refused(o, denials[o.topic]) for o in outputs if o.topic in denials]
             await self.add([o for o in outputs if o.topic not in denials] + letters, refused)
         else:
-            self._lanes.add_outputs(outputs, counts)
+            self._outbox.add_outputs(outputs, counts)
 
     async def commit(self, changelog: Partition, changes: Changes, refused: OnRefused) -> int:
-        self._lanes.add_changes(changelog, changes)
+        self._outbox.add_changes(changelog, changes)
         enlisted: set[Partition] = set()
         ends: dict[Partition, int] = {}
         aborted_at = time.monotonic() + TRANSACTION_TIMEOUT_MS / 1000
-        while pending := self._lanes.partitions():
+        while pending := self._outbox.partitions():
             if time.monotonic() > aborted_at:
                 raise Unavailable(
                     f"a transaction of {self._name} took too long, and will be smaller"
@@ -110,7 +110,7 @@ class KafkaProducer:
         codes = by_partition((await self._coordinate(request)).errors, error_code)
         for partition, code in codes.items():
             if code == _UNAUTHORIZED:
-                await self._give_up(partition, self._lanes.take_all(partition), code, refused)
+                await self._give_up(partition, self._outbox.take_all(partition), code, refused)
             elif code != errors.OperationNotAttempted.errno:
                 self._check(partition, code)
         return {partition for partition, code in codes.items() if not code}
@@ -119,7 +119,7 @@ class KafkaProducer:
         self, partitions: set[Partition], refused: OnRefused
     ) -> dict[Partition, int]:
         """Send each partition's next batch, and return the offsets after those that were taken."""
-        batches = {partition: self._lanes.take_next(partition) for partition in partitions}
+        batches = {partition: self._outbox.take_next(partition) for partition in partitions}
         now_ms = self._cluster.now_ms()
         sealed = {
             partition: batch.seal(now_ms, self._id, self._epoch, self._sequences[partition])
@@ -132,7 +132,7 @@ class KafkaProducer:
         for partition, (code, offset, _) in answers.items():
             batch = batches[partition]
             if code in _REFUSED and batch.count > 1:
-                self._lanes.put_back_in_halves(partition, batch)
+                self._outbox.put_back_in_halves(partition, batch)
             elif code in _REFUSED:
                 await self._give_up(partition, [batch], code, refused)
             else:

@@ -71,6 +71,9 @@ class Reader:
     def blob(self) -> bytes:
         return self._read(self._length(">i"))
 
+    def rest(self) -> bytes:
+        return self._read()
+
     def numbers(self) -> tuple[int, ...]:
         return self.unpack(f">{self._length('>i')}i")
 

@@ -73,6 +73,7 @@ class Subscription:
         self.topic = key.topic or ""
         # Stored in checkpoints.
         self.name = f"{node_id}/{key.type}/{key.branch or ''}"
+        # Each time that it was added, since it last had no definition in force.
         self.starts: list[Start] = []
         self.current: Binding | None = None
         # The other definitions in force, for joins on old versions.
@@ -97,6 +98,9 @@ class Subscriptions:
             if (subscription := known.get((node_id, binding.input))) is None:
                 subscription = known[node_id, binding.input] = Subscription(node_id, binding.input)
             if start:
+                # One that comes back after it has retired begins anew.
+                if subscription not in old:
+                    subscription.starts.clear()
                 subscription.starts.append(start)
             if (node_id, version) not in replaced:
                 subscription.current = binding

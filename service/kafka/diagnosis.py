@@ -36,7 +36,7 @@ async def diagnose(settings: Settings) -> AsyncIterator[Finding]:
         )
         nodes = NodeLog(broker, settings.topics)
         if counts.get(settings.topics.nodes):
-            await nodes.catch_up()
+            await nodes.latest_catalog()
         if nodes.deployment is None:
             yield Finding(
                 "problem",

@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator
 
+from ...backends.checkpoint import Checkpoint
 from ...backends.targets import Checkpoints, explain_holds, load_checkpoint, set_targets
 from ...backends.views import overdue_nodes
-from ...engine.nodes.subscriptions import Subscriptions, joint_usage
-from ...engine.sources import Source, State
+from ...engine.nodes.subscriptions import joint_usage
+from ...engine.sources import Answer, Observation, Source, State
 from .findings import Finding
 from .service import KafkaService
 
@@ -19,7 +20,9 @@ _FIXES = {
     State.NEVER_SEEN: "check its name, or make it",
     State.PRESENT: "start a worker, or end the transaction that `kafka-transactions.sh find-hanging` shows",
     State.IN_DOUBT: "make it again, or remove the input; 30 s after a deletion it holds no timeout",
+    State.GONE: "make it again, or remove the input",
     State.DENIED: "give the workers Read on it, or remove the input",
+    State.WITHDRAWN: "give the workers Read on it, or remove the input",
 }
 
 
@@ -37,13 +40,19 @@ async def check_sources(service: KafkaService) -> AsyncIterator[Finding]:
     is_whole = len(found) == len(checkpoints)
     usage = [joint_usage([checkpoint.own_usage for checkpoint in found])] if is_whole else []
     subscriptions = catalog.subscriptions(*usage)
-    was_seen = {service.topics.events, *subscriptions.seen}.union(*(c.topics_seen() for c in found))
-    sources = await _survey(service, subscriptions, was_seen)
-    for topic, readers in subscriptions.by_topic.items():
-        if (source := sources[topic]).state is not State.PRESENT:
-            nodes = ", ".join(sorted({reader.node_id for reader in readers}))
-            text = f"{topic}, an input of {nodes}, {source.effects.words}"
-            yield Finding("warning", text, _FIXES[source.state])
+    sources = {}
+    topics = [service.topics.events, *subscriptions.by_topic]
+    for topic, seen in (await service.broker.survey(topics)).items():
+        readers = sorted({reader.node_id for reader in subscriptions.by_topic.get(topic, ())})
+        named = f"{topic}, an input of {', '.join(readers)}," if readers else topic
+        was_seen = topic in subscriptions.seen or not readers
+        if (source := _as_workers_see_it(topic, seen, found, was_seen=was_seen)) is None:
+            text = f"{named} cannot be checked, as this Kafka user may not describe it"
+            yield Finding("warning", text, "run `fanin doctor` as the workers' user")
+            continue
+        sources[topic] = source
+        if source.state is not State.PRESENT:
+            yield Finding("warning", f"{named} {source.effects.words}", _FIXES[source.state])
 
     now_ms = service.now_ms()
     if not (overdue := await overdue_nodes(views, now_ms - HELD_MS)):
@@ -64,15 +73,24 @@ async def check_sources(service: KafkaService) -> AsyncIterator[Finding]:
         text = f"{held}, those of {', '.join(names)} because {topic} {why}"
         yield Finding("problem", text, _FIXES[sources[topic].state])
     if not holds:
-        text = f"{held}, though the sources of {', '.join(overdue)} have been read"
+        text = f"{held}, those of {', '.join(overdue)}, by no source that could be checked"
         yield Finding(
             "problem", text, "a shard is down, or behind on its inbox: read the workers' logs"
         )
 
 
-async def _survey(
-    service: KafkaService, subscriptions: Subscriptions, was_seen: set[str]
-) -> dict[str, Source]:
-    """One look, so no answer has lasted yet."""
-    seen = await service.broker.survey([service.topics.events, *subscriptions.by_topic])
-    return {topic: Source(was_seen=topic in was_seen).after(own, 0) for topic, own in seen.items()}
+def _as_workers_see_it(
+    topic: str, seen: Observation, checkpoints: list[Checkpoint], *, was_seen: bool
+) -> Source | None:
+    """Only they know their own rights, and how long an answer has lasted. None if there is no telling."""
+    theirs = {own.topics[topic].state for own in checkpoints if topic in own.topics}
+    was_seen = was_seen or any(topic in own.topics_seen() for own in checkpoints)
+    source = Source(was_seen=was_seen).after(seen, 0)
+    for state in (State.DENIED, State.WITHDRAWN):
+        if state in theirs:
+            return source._replace(state=state)
+    if State.GONE in theirs and not seen.partitions:
+        return source._replace(state=State.GONE)
+    if seen.answer is Answer.DENIED:
+        return source._replace(state=State.PRESENT) if seen.partitions else None
+    return source

@@ -1,6 +1,7 @@
 """The service on Kafka and Redis. It holds no state of its own, so any number can run."""
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator, Sequence
 from functools import partial
 from typing import Self
@@ -29,6 +30,8 @@ from ..interface import Published, Stream
 from . import searching, streams
 from .canvas import Canvas
 from .replies import Replies
+
+log = logging.getLogger(__name__)
 
 
 class KafkaService(BaseService):
@@ -67,7 +70,7 @@ class KafkaService(BaseService):
         return self.broker.now_ms()
 
     async def catalog(self) -> Catalog:
-        return await self._nodes.catch_up()
+        return await self._nodes.latest_catalog()
 
     async def redis(self) -> RedisServer:
         """Connected on first use: sending and following need Kafka alone."""
@@ -111,6 +114,11 @@ class KafkaService(BaseService):
                 partitions += [Partition(topic, number) for number in range(seen.partitions)]
             elif seen.answer is Answer.DENIED:
                 write.hidden_at_ms[topic] = await self.broker.tick()
+                log.warning(
+                    "this Kafka user may not describe %s, so a new input there will start by the "
+                    "records' timestamps, and pass over any that are stamped earlier than now",
+                    topic,
+                )
             elif seen.answer is Answer.UNSURE:
                 raise Unavailable(f"Kafka's brokers do not agree on {topic}")
         write.earliest = streams.offsets_by_topic(await self.broker.first_offsets(partitions))

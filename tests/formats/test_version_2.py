@@ -6,6 +6,7 @@ from fanin.backends.checkpoint import decode_checkpoint
 from fanin.engine.joins.arrivals import unpack
 from fanin.engine.joins.stored import decode_census_entry, decode_marker
 from fanin.engine.records import home, home_hint
+from fanin.engine.sources import State
 from fanin.schemas.errors import Misconfigured
 
 OFFER = (
@@ -13,8 +14,8 @@ OFFER = (
     "000293a66272616e6368a141a174c3c0"
 )
 CHECKPOINT = (
-    "99028192a174010704808081a17493c402696404c28192a1740181aa6e2f6272616e63682f41039204919202a1"
-    "6e920390"
+    "99028192a174010704808081a17494c402696404c2048192a1740181aa6e2f6272616e63682f41039204919202"
+    "a16e920390"
 )
 MARKERS = {"210007000f4240cbba": 7, "2100011170000f4240cbba": 70_000}
 
@@ -29,6 +30,7 @@ def test_a_checkpoint_is_read():
     checkpoint = decode_checkpoint(bytes.fromhex(CHECKPOINT))
     assert (checkpoint.positions, checkpoint.progress()) == ({("t", 1): 7}, {("t", 1): 3})
     assert (checkpoint.topics["t"].topic_id, checkpoint.topics["t"].revision) == (b"id", 4)
+    assert checkpoint.topics["t"].state is State.DENIED
     assert (checkpoint.own_usage.in_use, checkpoint.usage.settled) == (((2, "n"),), 3)
 
 

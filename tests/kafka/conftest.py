@@ -20,8 +20,10 @@ _LOGIN = "org.apache.kafka.common.security"
 @pytest.fixture
 def proxy(deployment, kafka):
     """Stands between Kafka and the fanin processes that the test starts."""
-    if len(deployment.admin.list_topics(timeout=30).brokers) > 1:
-        pytest.skip("the proxy plays its brokers over a single real one")
+    brokers = deployment.admin.list_topics(timeout=30).brokers
+    assert len(brokers) == 1, (
+        "this test needs a Kafka of one broker, over which a proxy plays three"
+    )
     with StaleProxy(kafka) as proxy:
         deployment.env["FANIN_KAFKA"] = proxy.servers
         yield proxy

@@ -6,7 +6,7 @@ from aiokafka.record.util import calc_crc32c
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fanin.backends.kafka.packing import BATCH_BYTES, Batch, Lanes
+from fanin.backends.kafka.packing import BATCH_BYTES, Batch, Outbox
 from fanin.backends.kafka.unpacking import SLICE_BYTES, Committed
 from fanin.backends.ports import Partition
 from fanin.engine.records import Output
@@ -28,9 +28,9 @@ def theirs(rows, compression=0, first_offset=0):
     return first_offset.to_bytes(8) + bytes(builder.build())[8:]
 
 
-def written(lanes):
-    while lanes.partitions():
-        yield DefaultRecordBatch(b"".join(lanes.take_next(PARTITION).seal(1, 2, 3, 4)))
+def written(outbox):
+    while outbox.partitions():
+        yield DefaultRecordBatch(b"".join(outbox.take_next(PARTITION).seal(1, 2, 3, 4)))
 
 
 @given(rows)
@@ -77,13 +77,13 @@ def test_a_damaged_batch_is_refused():
         Committed(PARTITION, 0, theirs([(None, b"value", [])]).replace(b"value", b"vague"), [])
 
 
-def test_a_lane_keeps_its_order_when_it_overflows_and_when_a_batch_is_halved():
-    lanes, sizes = Lanes(), [BATCH_BYTES // 4] * 7 + [2 * BATCH_BYTES, 1]
-    lanes.add_outputs(
+def test_a_partition_keeps_its_order_when_it_overflows_and_when_a_batch_is_halved():
+    outbox, sizes = Outbox(), [BATCH_BYTES // 4] * 7 + [2 * BATCH_BYTES, 1]
+    outbox.add_outputs(
         [Output("t", b"%d" % n, bytes(size)) for n, size in enumerate(sizes)], {"t": 1}
     )
-    lanes.put_back_in_halves(PARTITION, lanes.take_next(PARTITION))
-    assert [[int(record.key) for record in batch] for batch in written(lanes)] == [
+    outbox.put_back_in_halves(PARTITION, outbox.take_next(PARTITION))
+    assert [[int(record.key) for record in batch] for batch in written(outbox)] == [
         [0, 1],
         [2],
         [3, 4, 5],

@@ -1,5 +1,6 @@
 """Users' topics that fanin may not read, on a broker with real ACLs."""
 
+import json
 import time
 
 import pytest
@@ -23,6 +24,13 @@ def deployment(behind_tls):
 
 def brief(deployment, name, topic, **fields):
     return node(name, [deployment.reading(topic), "B"], timeoutSeconds=0.2, **fields)
+
+
+def as_administrator(deployment):
+    return {
+        "FANIN_KAFKA": deployment.client_settings["bootstrap.servers"],
+        "FANIN_KAFKA_CONFIG": "",
+    }
 
 
 def outcomes(results):
@@ -97,14 +105,15 @@ def test_a_denied_topic_holds_only_its_own_nodes_and_is_named(deployment):
     def names_both(text):
         return all(deployment.topic(topic) in text for topic in denials)
 
-    def doctor_names_both():
-        done = fanin("doctor", env=deployment.env)
+    def doctor_names_both(**env):
+        done = fanin("doctor", env=deployment.env | env)
         print(done.stdout)
         problems = [line for line in done.stdout.splitlines() if line.startswith("problem")]
         return done.returncode == 1 and names_both(" ".join(problems))
 
     until(lambda: names_both(worker.output()), "the log to name both topics")
     until(doctor_names_both, "doctor to call both topics a problem", every_s=1)
+    assert doctor_names_both(**as_administrator(deployment))
     assert outcomes(results.to_the_end()) == [
         ("allowed", "first", "timed_out"),
         ("allowed", "second", "timed_out"),
@@ -124,7 +133,10 @@ def test_start_from_now_holds_for_a_topic_that_is_hidden_from_apply(deployment):
     deployment.create_topic("t")
     deployment.produce(["before"], "t", key=str, timestamp=int((time.time() - 60) * 1000))
     lift = deny(deployment, "t")
-    deployment.apply(node(inputs=[deployment.reading("t", startFrom="now")]))
+    (path := deployment.folder / "nodes.json").write_text(
+        json.dumps(node(inputs=[deployment.reading("t", startFrom="now")]))
+    )
+    assert "by the records' timestamps" in deployment.fanin("apply", path).stderr
     # The workers have the right that `apply` lacked.
     lift()
     deployment.produce(["after"], "t", key=str)
@@ -133,3 +145,14 @@ def test_start_from_now_holds_for_a_topic_that_is_hidden_from_apply(deployment):
     until(lambda: b"after" in [r.key for r in results.poll()], "the record after the apply")
     deployment.drain()
     assert [r.key for r in results.to_the_end()] == [b"after"]
+
+
+def test_doctor_does_not_blame_a_topic_that_only_its_own_user_may_not_read(deployment):
+    deployment.create_topic("t")
+    deployment.apply(node(inputs=[deployment.reading("t")]))
+    deployment.workers(1, **as_administrator(deployment))
+    deny(deployment, "t")
+    (line,) = (
+        line for line in deployment.fanin("doctor").stdout.splitlines() if "an input of n" in line
+    )
+    assert "cannot be checked" in line
