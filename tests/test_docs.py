@@ -43,8 +43,8 @@ class Reader:
                 setup += command + "\n"
                 continue
             tools = [
-                Path(program(name)).parent
-                for name in ("kcat", "jq", "curl")
+                Path(program(name, package)).parent
+                for name, package in {"kcat": "kafkacat", "jq": "jq", "curl": "curl"}.items()
                 if name in setup + command
             ]
             path = os.pathsep.join(

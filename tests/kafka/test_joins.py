@@ -263,7 +263,8 @@ def test_a_join_that_opens_and_ends_within_one_transaction_is_never_stored(deplo
         "duplicate": len(joins),
     }
     changes = deployment.follow("internal.join.changelog").to_the_end()
-    assert {change.key[:1] for change in changes if change.key != b"checkpoint"} == {b"m"}
+    keys = {change.key for change in changes} - {b"checkpoint", b"recovery"}
+    assert {key[:1] for key in keys} == {b"m"}
 
 
 def test_a_backlog_of_many_fetches_leaves_one_result_a_join_and_no_slot(deployment):
@@ -279,7 +280,7 @@ def test_a_backlog_of_many_fetches_leaves_one_result_a_join_and_no_slot(deployme
     assert {value for key, value in last.items() if key.startswith(b"J")} == {None}
 
 
-def test_markers_are_swept_once_forgotten(deployment):
+def test_markers_are_swept_once_expired(deployment):
     deployment.apply(node(inputs="A", rememberSeconds=0.5), node("kept", "A"))
     deployment.workers(1)
     deployment.produce([event("A", n, to) for n in range(3000) for to in ("n", "kept")], key=keyed)

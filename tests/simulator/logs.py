@@ -2,13 +2,14 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
+from math import inf
 
 from fanin.backends.ports import Fetched
 from fanin.engine.records import Record
 
 from .clock import true_ms
 
-TOMBSTONE_RETENTION_MS = 8000
+TOMBSTONE_RETENTION_MS = 6000
 
 
 @dataclass(eq=False)
@@ -22,6 +23,7 @@ class Entry:
     record: Record
     transaction: Transaction | None
     true_ms: int
+    delete_at_ms: float = inf
 
     @property
     def committed(self):
@@ -98,15 +100,18 @@ class Log:
         return copy
 
     def compact(self):
-        """Below the stable offset, only each key's last record stays, and an old tombstone goes."""
-        stable, oldest_ms = self.stable, true_ms() - TOMBSTONE_RETENTION_MS
+        """Below the stable offset, only each key's last record stays.
+
+        As in Kafka, a tombstone's time runs from the pass that removed the records before it.
+        """
+        stable, now_ms = self.stable, true_ms()
         last = {e.record.key: e for e in self.committed() if e.record.offset < stable}
+        for entry in last.values():
+            if entry.record.value is None:
+                entry.delete_at_ms = min(entry.delete_at_ms, now_ms + TOMBSTONE_RETENTION_MS)
         self.entries = [
             e
             for e in self.entries
             if e.record.offset >= stable
-            or (
-                last.get(e.record.key) is e
-                and (e.record.value is not None or e.true_ms > oldest_ms)
-            )
+            or (last.get(e.record.key) is e and e.delete_at_ms > now_ms)
         ]

@@ -20,14 +20,17 @@ def reading(name, topic, *others, **fields):
 
 
 class SourceTraffic(JoinTraffic):
-    """`live` is edited and `again` reads their topic from its start. `moving` leaves a topic that is
-    then denied for good. `kept` leaves one too, on which its old joins must still hear of branch A.
+    """`live` is edited, while `later` joins it on its topic and `again` reads that from its start.
+
+    `moving` leaves a topic that is then denied for good. `kept` leaves one too, on which its old joins
+    must still hear of branch A.
     """
 
     HAS_GAPS = True
 
     def _prepare(self):
-        self._topics = {("live", "A"): SHARED, ("again", "A"): SHARED, ("moving", "A"): TAKEN_UP}
+        self._topics = {(name, "A"): SHARED for name in ("live", "later", "again")}
+        self._topics["moving", "A"] = TAKEN_UP
         self._before_again = []
         for topic in (SHARED, LEFT, TAKEN_UP, DRAINING):
             self._world.kafka.create(topic, self._rng.randint(1, 3))
@@ -36,7 +39,8 @@ class SourceTraffic(JoinTraffic):
 
     async def run(self, seconds):
         world, rng = self._world, self._rng
-        again_at, move_at = rng.random() * seconds, rng.random() * seconds
+        again_at, later_at, move_at = (rng.random() * seconds for _ in range(3))
+        world.later(later_at, self._define, reading("later", SHARED))
         world.later(again_at, self._read_again)
         world.later(move_at, self._define, reading("moving", TAKEN_UP))
         world.later(move_at + rng.random() * 2, world.kafka.denied.add, LEFT)
@@ -46,8 +50,12 @@ class SourceTraffic(JoinTraffic):
         for _ in range(rng.randint(0, 3)):
             world.later(rng.random() * seconds, rng.choice([self._cut, self._remake]))
         earliest = {("again", "B"): again_at, ("moving", "A"): move_at}
+        earliest |= {("later", "A"): later_at, ("later", "B"): later_at}
         for number in range(40):
-            name, began = rng.choice(["live", "live", "again", "moving"]), rng.random() * seconds
+            name, began = (
+                rng.choice(["live", "live", "later", "again", "moving"]),
+                rng.random() * seconds,
+            )
             for branch in "AB":
                 at = began + rng.choice([0, rng.random() * 0.3, TIMEOUT_MS / 1000])
                 if at > earliest.get((name, branch), 0) and rng.random() < 0.9:
@@ -77,7 +85,7 @@ class SourceTraffic(JoinTraffic):
                 self._world.note("a join outlived its definition")
                 self._send("kept", value["executionId"], "A", None)
         await self._cut_back(kafka.logs_of(SHARED)[0])
-        for name in ("live", "again", "moving"):
+        for name in ("live", "later", "again", "moving"):
             self._send(name, "probe", "B", None)
         self._send("live", "after", "A", 0)
         await asyncio.sleep(1.5)
