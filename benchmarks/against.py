@@ -5,7 +5,7 @@ from functools import partial
 
 import click
 
-from .bench import NODE, print_table, servers
+from .bench import NODE, servers
 from .race import race
 from .targets.ratios import joining
 
@@ -20,16 +20,15 @@ def rate_over_the_others(bench, python, **options):
 
 @click.command(help=__doc__)
 @click.argument("python", type=click.Path(exists=True))
+@click.option("--keyed/--not-keyed", default=True, show_default=True)
 @click.option("--runs", default=3, show_default=True)
-def main(python, runs):
-    rows = []
+def main(python, keyed, runs):
+    found = []
     with servers() as bench:
-        for name, keyed in (("keyed", True), ("not keyed", False)):
-            found = sorted(rate_over_the_others(bench, python, keyed=keyed) for _ in range(runs))
-            rows.append(
-                [name, f"{statistics.median(found):.2f}", f"{found[0]:.2f} to {found[-1]:.2f}"]
-            )
-    print_table(["rate over the other's", "median", "range"], rows)
+        for _ in range(runs):
+            found.append(rate_over_the_others(bench, python, keyed=keyed))
+            print(f"this install's rate over the other's: {found[-1]:.2f}", flush=True)
+    print(f"median of {runs}: {statistics.median(found):.2f}")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ The part of a timed key before the NUL names its *index*, in which a store keeps
 from hashlib import blake2b
 from typing import Final
 
-from librt.strings import read_i64_be
+from librt.strings import BytesWriter, read_i64_be, write_u16_be, write_u32_be
 from mypy_extensions import i64
 
 Changes = dict[bytes, bytes | None]
@@ -73,8 +73,16 @@ def ttl_key(name: bytes) -> bytes:
     return b"m" + hasher.digest()
 
 
+def write_expiry(out: BytesWriter, expiry_ms: int) -> None:
+    capped: i64 = min(expiry_ms, END_OF_TIME_MS)
+    write_u16_be(out, int(capped >> 32))
+    write_u32_be(out, int(capped & 0xFFFFFFFF))
+
+
 def with_ttl(expiry_ms: int, body: bytes) -> bytes:
-    return min(expiry_ms, END_OF_TIME_MS).to_bytes(EXPIRY_BYTES, "big") + body
+    write_expiry(out := BytesWriter(), expiry_ms)
+    out.write(body)
+    return out.getvalue()
 
 
 def expiry_of(value: bytes) -> int:

@@ -6,6 +6,7 @@ They take turns, but a backlog at the head comes first. `follower.py` says which
 
 import asyncio
 from collections.abc import Sequence
+from operator import attrgetter, countOf
 from typing import NamedTuple
 
 from ..backends.checkpoint import Checkpoint
@@ -19,6 +20,9 @@ from .lane import Lane
 
 # While a topic is read again, the head is waited for no longer than this before the other's turn.
 REREAD_POLL_S = 0.01
+
+# For loops over every record, which then run outside the interpreter.
+_TOPIC, _EXACT_TIME = attrgetter("topic"), attrgetter("exact_time")
 
 
 class Closing(NamedTuple):
@@ -101,11 +105,9 @@ class ShardReader:
 
     def consume(self, count: int) -> int:
         """Returns how many came from a source. The inbox's were counted where they were first read."""
-        from_sources = sum(
-            record.topic != self.inbox.topic for record in self._lane.records[:count]
-        )
+        forwarded = countOf(map(_TOPIC, self._lane.records[:count]), self.inbox.topic)
         self._lane.consume(count)
-        return from_sources
+        return count - forwarded
 
     def put_back(self) -> None:
         """Drop what was fetched at the head and not taken. It will be fetched again."""
@@ -145,7 +147,7 @@ class ShardReader:
             return
         # If it had only control records, the round of another shard may still be waiting for those.
         self.is_unsaved |= not fetched.records and fetched.end > fetched.start
-        if not all(record.exact_time for record in fetched.records):
+        if not all(map(_EXACT_TIME, fetched.records)):
             # A producer's clock is not to be trusted, so such records count from when they are read.
             now_ms = self._context.broker.now_ms()
             for record in fetched.records:

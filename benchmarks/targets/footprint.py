@@ -6,6 +6,8 @@ import subprocess
 import time
 from itertools import pairwise
 
+from librt.strings import BytesWriter
+
 from fanin.backends.redis.server import RedisServer
 from fanin.backends.redis.shards import RedisCopy
 from fanin.engine.joins.stored import encode_marker, slot_key
@@ -103,7 +105,7 @@ def markers(bench):
         ]
         for copy in copies:
             await copy.claim()
-        marker = encode_marker(2**42, "merged", 1, 2**40, b"")
+        marker = encode_marker(BytesWriter(), 2**42, "merged", 1, 2**40, b"")
 
         async def store(copy, first):
             keys = (ttl_key(slot_key("checkout", b"%d" % n)) for n in range(first, first + 1000))

@@ -3,6 +3,7 @@
 from typing import cast, final
 
 from msgspec import UNSET
+from msgspec.structs import astuple
 from mypy_extensions import mypyc_attr
 
 from ...schemas.errors import Invalid, TooLarge
@@ -74,7 +75,8 @@ def arrival(record: Record, event: Event, key: InputKey | None = None) -> Arriva
 
 def pack(arrived: Arrival) -> bytes:
     a, r = arrived, arrived.record
-    start = (r.value or b"").index(a.payload)
+    # Most producers write the payload last.
+    start = (r.value or b"").rindex(a.payload)
     return encode_forward(
         Forward(
             (r.topic, r.origin, r.offset, r.at, r.key, r.value, r.headers, r.exact_time),
@@ -96,14 +98,16 @@ def pack(arrived: Arrival) -> bytes:
 
 
 def unpack(message: bytes) -> Arrival:
-    f = decode_forward(message)
-    topic, origin, offset, at, key, value, headers, exact_time = f.record
+    # One call, where compiled code would look each field up by its name.
+    fields = astuple(decode_forward(message))
+    row, node_id, execution, kind, name, index, status, count, start, end = fields[:10]
+    topic, origin, offset, at, key, value, headers, exact_time = row
     record = Record(topic, origin, offset, at, key, value, headers, exact_time)
-    payload, execution = (value or b"")[f.start : f.end], f.execution.encode()
+    payload = record.value[start:end] if record.value else b""
     arrived = Arrival(
-        record, f.node_id, execution, f.type, f.name, f.index, f.status, f.count, payload, f.input
+        record, node_id, execution.encode(), kind, name, index, status, count, payload, None
     )
-    arrived.version, arrived.is_offer, arrived.definition = f.version, f.is_offer, f.definition
+    arrived.version, arrived.input, arrived.is_offer, arrived.definition = fields[10:]
     return arrived
 
 

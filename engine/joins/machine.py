@@ -235,8 +235,9 @@ class Machine:
         step.publish(Output(plan.result_topics[outcome], key, text, join.trace or ()))
         _count(step.stats, slot, plan, join, ending)
         slot.join, slot.has_changed = None, True
-        marker = encode_marker(at + plan.remember_ms, outcome, plan.version, step.now_ms, key)
-        step.changes[slot.marker_key] = marker
+        step.changes[slot.marker_key] = encode_marker(
+            step.scratch(), at + plan.remember_ms, outcome, plan.version, step.now_ms, key
+        )
         if ending.error == OUTGROWN:
             self._return_reports(plan, key.decode(), join)
         for name in slot.node.below:

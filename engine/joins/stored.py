@@ -15,13 +15,13 @@ Slots and pages are rows of varints, which start with their version.
 import struct
 from typing import Final, NamedTuple, get_args
 
-from librt.strings import BytesWriter, write_i64_be
+from librt.strings import BytesWriter, write_i64_be, write_u16_be, write_u32_be
 
 from ...schemas.errors import Misconfigured
 from ...schemas.events import Status
 from ...schemas.results import Outcome
 from ..records import home_hint
-from ..state import DUE_BYTES, NEVER, timed, with_ttl
+from ..state import DUE_BYTES, NEVER, timed, write_expiry
 from ..varints import Reader, write_bytes, write_headers, write_number, write_text
 from .join import Join, Queue, Report
 
@@ -173,12 +173,17 @@ def _read_reports(reader: Reader, since: int) -> list[Report]:
 
 
 def encode_marker(
-    expiry_ms: int, outcome: Outcome, version: int, now_ms: int, execution: bytes
+    out: BytesWriter, expiry_ms: int, outcome: Outcome, version: int, now_ms: int, execution: bytes
 ) -> bytes:
-    layout = _MARKER if version <= 0xFFFF else _WIDE_MARKER
-    published_s = now_ms // 1000 & 0xFFFFFFFF
-    body = layout.pack(_MARKER_CODES[outcome], version, published_s, home_hint(execution))
-    return with_ttl(expiry_ms, body)
+    """What `_MARKER` would pack, without its objects."""
+    write_expiry(out, expiry_ms)
+    out.append(_MARKER_CODES[outcome])
+    if version > 0xFFFF:
+        write_u16_be(out, version >> 16)
+    write_u16_be(out, version & 0xFFFF)
+    write_u32_be(out, now_ms // 1000 & 0xFFFFFFFF)
+    write_u16_be(out, home_hint(execution))
+    return out.getvalue()
 
 
 def decode_marker(body: bytes) -> Marker:

@@ -1,12 +1,14 @@
 """What format 2 stores must open in every later release. Add to these; never change them."""
 
 import pytest
+from librt.strings import BytesWriter
 
 from fanin.backends.checkpoint import decode_checkpoint
 from fanin.engine.joins.arrivals import unpack
-from fanin.engine.joins.stored import decode_census_entry, decode_marker
+from fanin.engine.joins.stored import decode_census_entry, decode_marker, encode_marker
 from fanin.engine.records import home, home_hint
 from fanin.engine.sources import State
+from fanin.engine.state import expiry_of, unexpired
 from fanin.schemas.errors import Misconfigured
 
 OFFER = (
@@ -42,6 +44,8 @@ def test_a_checkpoint_with_more_fields_is_refused():
 
 def test_markers_and_counts_are_read():
     for body, version in MARKERS.items():
+        written = encode_marker(BytesWriter(), 2**40 + 5, "timed_out", version, 10**9, b"e")
+        assert (expiry_of(written), unexpired(written, 0).hex()) == (2**40 + 5, body)
         assert decode_marker(bytes.fromhex(body)) == ("timed_out", version, 1_000_000)
     assert decode_census_entry(b"W\0n\x003", bytes(8) + b"12") == ("n", 3, 12)
 
