@@ -82,21 +82,21 @@ class NodeLog:
         if asyncio.get_running_loop().time() > self.source.heard_s + CHECK_ID_S:
             await self._check_id()
         end = (await self._broker.high_watermarks([self.partition]))[self.partition]
-        if end != self._position:
-            await self._check_id()
+        if end == self._position:
+            return
+        await self._check_id()
         if end < self._position:
             raise self._replaced("is shorter than it was")
-        while self._position < end:
-            fetched = await self._broker.read(self.partition, self._position, self._topic_id or b"")
+        # Steps may be using the present catalog. One copy serves all these writes.
+        catalog, position = self.catalog.copy(), self._position
+        while position < end:
+            fetched = await self._broker.read(self.partition, position, self._topic_id or b"")
             if fetched.lost:
                 raise Misconfigured(f"{self.partition.topic} has lost records: restore it")
-            if fetched.records:
-                # Steps may be using the old one. One copy serves all these writes.
-                catalog = self.catalog.copy()
-                for record in fetched.records:
-                    self._apply(catalog, _decoded(record))
-                self.catalog = catalog
-            self._position = fetched.end
+            for record in fetched.records:
+                self._apply(catalog, _decoded(record))
+            position = fetched.end
+        self.catalog, self._position = catalog, position
 
     def _replaced(self, how: str) -> Misconfigured:
         return Misconfigured(

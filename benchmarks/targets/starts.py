@@ -30,8 +30,8 @@ def seconds_to_start(bench, count):
 
 
 def starts(bench):
-    none, few, many = (seconds_to_start(bench, count) for count in (0, 8000, 80_000))
+    none, few, many = (seconds_to_start(bench, count) for count in (0, 8000, 40_000))
     return {
         "seconds that 8,000 writes of nodes add to a start": few - none,
-        "time for each write, 80,000 writes over 8,000": (many - none) / (few - none) / 10,
+        "time for each write, 40,000 writes over 8,000": (many - none) / (few - none) / 5,
     }
