@@ -64,9 +64,7 @@ class Directory:
             found |= await self._agreed(surprises)
         for topic, metadata in found.items():
             self._learn(topic, metadata)
-        if unsure := [
-            topic for topic, metadata in found.items() if metadata.answer is Answer.UNSURE
-        ]:
+        if unsure := [topic for topic, own in found.items() if own.answer is Answer.UNSURE]:
             raise Unavailable(f"Kafka's brokers do not agree on {', '.join(unsure)}")
         return {
             topic: len(metadata.partitions)
@@ -85,9 +83,8 @@ class Directory:
         """Make sure that these have no newer leaders, before the old ones are taken at their word."""
         topics = sorted({partition.topic for partition in partitions})
         # Only a replica in sync can become the leader.
-        if all(map(self.partitions, topics)) and all(
-            len(own) == 1 for own in self._replicas(topics)
-        ):
+        has_no_rivals = all(len(in_sync) == 1 for in_sync in self._replicas(topics))
+        if has_no_rivals and all(map(self.partitions, topics)):
             return
         for topic, seen in (await self.survey(topics)).items():
             if seen.answer is Answer.UNSURE:

@@ -1,10 +1,10 @@
 """TTL entries, packed a few to a field of the shard's hash.
 
-A field for each would take twice the memory, and small hashes would take a command for each TTL entry.
-A *bucket* is a field whose name is a number, and whose value is a row of records: a TTL entry's digest,
+A field for each would take twice the memory, and small hashes would take a command for each.
+A *bucket* is a field whose name is a number, and whose value is a row of records: an entry's digest,
 the length of its value, and the value. Of a longer value it has only the start, and the whole is
-stored under the TTL entry's own key. Buckets are split one at a time as entries are added (linear hashing),
-so they stay small however many entries there are.
+stored under the entry's own key. Buckets are split one at a time as entries are added (linear hashing),
+so they stay small however many there are. The field `.marks` counts the entries.
 """
 
 from typing import Final, final

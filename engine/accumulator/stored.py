@@ -6,7 +6,7 @@
 | `M` NUL mergeId         | an open `Merge`; due when it has been idle too long                 |
 | `f` digest              | the `Flow` of an execution, and after it a number: one of its merges|
 | `E` NUL ticket          | an `EndFlow` that waits until all before it has been seen           |
-| `t` ticket              | the `PendingEnd` of an `end` that has not been answered                  |
+| `t` ticket              | the `PendingEnd` of an `end` that has not been answered             |
 | `m` digest              | a mergeId that has been used, or a commandId's `Answer`             |
 
 Field order is the stored format, and each tag is its kind and version.

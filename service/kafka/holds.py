@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from ...backends.checkpoint import Checkpoint
 from ...backends.targets import Checkpoints, explain_holds, load_checkpoint, set_targets
 from ...backends.views import overdue_nodes
-from ...engine.nodes.subscriptions import joint_usage
+from ...engine.nodes.subscriptions import Usage, joint_usage
 from ...engine.sources import Answer, Observation, Source, State
 from .findings import Finding
 from .service import KafkaService
@@ -27,19 +27,16 @@ _FIXES = {
 
 
 async def check_sources(service: KafkaService) -> AsyncIterator[Finding]:
-    catalog, views = (
-        await service.catalog(),
-        [await service.view("join", shard) for shard in range(service.shards)],
-    )
+    catalog = await service.catalog()
+    views = [await service.view("join", shard) for shard in range(service.shards)]
 
     async def load_checkpoints() -> Checkpoints:
         return await asyncio.gather(*map(load_checkpoint, views))
 
     checkpoints = await load_checkpoints()
     found = [checkpoint for checkpoint in checkpoints if checkpoint]
-    is_whole = len(found) == len(checkpoints)
-    usage = [joint_usage([checkpoint.own_usage for checkpoint in found])] if is_whole else []
-    subscriptions = catalog.subscriptions(*usage)
+    usage = joint_usage([own.own_usage if own else Usage() for own in checkpoints])
+    subscriptions = catalog.subscriptions(usage)
     sources = {}
     topics = [service.topics.events, *subscriptions.by_topic]
     for topic, seen in (await service.broker.survey(topics)).items():
