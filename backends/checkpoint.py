@@ -51,6 +51,8 @@ class Checkpoint(Struct, array_like=True, forbid_unknown_fields=True, tag=2):
     # The old versions that are waited on in this shard, and as far as it knows in any.
     own_usage: Usage = Usage()
     usage: Usage = Usage()
+    # Tells the cluster in which the other topics' ids were noted.
+    node_log_id: bytes = b""
 
     def snapshot(self) -> "Checkpoint":
         """A copy that stays as it is now."""

@@ -34,6 +34,11 @@ class Follower:
         # Since the last commit: the dead letters, and the topics whose positions were set back.
         self.gaps: list[Output] = []
         self.rewound: set[str] = set()
+        if checkpoint.node_log_id != (node_log_id := context.nodes.source.topic_id):
+            # The whole deployment was copied here, and new ids do not mean new records.
+            for topic in checkpoint.topics_seen():
+                self.positions.note(topic, topic_id=b"")
+            checkpoint.node_log_id = node_log_id
 
     def is_current(self, catalog: Catalog) -> bool:
         return (

@@ -16,8 +16,8 @@ OFFER = (
     "000293a66272616e6368a141a174c3c0"
 )
 CHECKPOINT = (
-    "99028192a174010704808081a17494c402696404c2048192a1740181aa6e2f6272616e63682f41039204919202"
-    "a16e920390"
+    "9a028192a174010704808081a17494c402696404c2048192a1740181aa6e2f6272616e63682f41039204919202"
+    "a16e920390c4036c6f67"
 )
 MARKERS = {"210007000f4240cbba": 7, "2100011170000f4240cbba": 70_000}
 
@@ -32,7 +32,7 @@ def test_a_checkpoint_is_read():
     checkpoint = decode_checkpoint(bytes.fromhex(CHECKPOINT))
     assert (checkpoint.positions, checkpoint.progress()) == ({("t", 1): 7}, {("t", 1): 3})
     assert (checkpoint.topics["t"].topic_id, checkpoint.topics["t"].revision) == (b"id", 4)
-    assert checkpoint.topics["t"].state is State.DENIED
+    assert (checkpoint.topics["t"].state, checkpoint.node_log_id) == (State.DENIED, b"log")
     assert (checkpoint.own_usage.in_use, checkpoint.usage.settled) == (((2, "n"),), 3)
 
 

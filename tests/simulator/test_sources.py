@@ -137,3 +137,19 @@ def test_timeouts_go_on_when_the_inbox_is_made_again_while_a_shard_is_behind_on_
         return scene.results(TOPICS.timeouts)
 
     assert play(history) == {("n", "e"): 1}
+
+
+def test_a_deployment_that_is_copied_with_its_offsets_reads_nothing_again():
+    async def history(world, scene):
+        scene.define(reading("n"))
+        world.join()
+        scene.produce("before")
+        await asyncio.sleep(RETIRE_S)
+        await scene.stop_workers()
+        scene.kafka.ids = {topic: b"copy of " + own for topic, own in scene.kafka.ids.items()}
+        scene.produce("after")
+        world.join()
+        await asyncio.sleep(5)
+        return scene.results(), scene.kafka.committed(TOPICS.discarded, TOPICS.dead_letters)
+
+    assert play(history) == ({("n", "before"): 1, ("n", "after"): 1}, [])
