@@ -3,11 +3,15 @@
 Field order is the format. A later release may add fields, with defaults, at the end.
 """
 
+from typing import NamedTuple
+
 from msgspec import DecodeError, Struct, msgpack, structs
 
+from ..engine.nodes.bindings import Timing
 from ..engine.nodes.subscriptions import Usage
 from ..engine.sources import State
 from ..engine.step import DueEntry
+from ..engine.watermarks import ALLOWANCE_MS, JUMP_MS, UNKNOWN, Watermark
 from ..schemas.errors import Misconfigured
 from .ports import Partition
 
@@ -15,6 +19,23 @@ CHECKPOINT_KEY = b"checkpoint"
 
 # For a partition, an offset for each of some subscriptions, by name.
 Offsets = dict[Partition, dict[str, int]]
+# The name, beside those of paths, of the times that are the records' own timestamps.
+TIMESTAMPS = ""
+# The drift of a partition with producers' times that 0.1 was reading. It counts as astray.
+UNMEASURED = 2**52
+
+
+class Passed(NamedTuple):
+    """Times that the records already taken from a partition had."""
+
+    # All the records that follow reached Kafka after this time.
+    time_ms: int
+    # What the last slice alone would make of that.
+    latest_ms: int
+
+
+# For a partition, by path or `TIMESTAMPS`. The inner maps are replaced, never changed.
+Times = dict[Partition, dict[str, Passed]]
 
 
 class MigrationPass(Struct, array_like=True, forbid_unknown_fields=True, frozen=True):
@@ -53,6 +74,13 @@ class Checkpoint(Struct, array_like=True, forbid_unknown_fields=True, tag=2):
     usage: Usage = Usage()
     # Tells the cluster in which the other topics' ids were noted.
     node_log_id: bytes = b""
+    # How far in time the positions have got, and the rereads.
+    times: Times = {}
+    reread_times: Times = {}
+    # How long after their timestamps a partition's records arrived, when workers last kept up.
+    drifts: dict[Partition, int] = {}
+    # As they stood at these positions, so that no node has to start from nowhere after a recovery.
+    watermarks: dict[str, Watermark] = {}
 
     def snapshot(self) -> "Checkpoint":
         """A copy that stays as it is now."""
@@ -63,11 +91,24 @@ class Checkpoint(Struct, array_like=True, forbid_unknown_fields=True, tag=2):
             migrations=dict(self.migrations),
             topics=dict(self.topics),
             rereads={partition: dict(own) for partition, own in self.rereads.items()},
+            times=dict(self.times),
+            reread_times=dict(self.reread_times),
+            drifts=dict(self.drifts),
         )
 
     def progress(self) -> dict[Partition, int]:
         """The offsets that every subscription has reached."""
         return self.positions | {p: min(own.values()) for p, own in self.rereads.items()}
+
+    def passed_ms(
+        self, partition: Partition, timing: Timing, now_ms: int, *, is_reread: bool
+    ) -> int:
+        """How far this timing's records have been read, by their own times."""
+        times = (self.reread_times if is_reread else self.times).get(partition, {})
+        passed = times.get(timing.path or TIMESTAMPS)
+        if passed is None or passed.time_ms > now_ms + JUMP_MS:
+            return UNKNOWN
+        return max(passed.time_ms - ALLOWANCE_MS, UNKNOWN)
 
     def topics_seen(self) -> set[str]:
         return {topic for topic, followed in self.topics.items() if followed.topic_id is not None}

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Iterator, Mapping
+from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 from ..engine.records import Output, Record
@@ -29,6 +30,9 @@ class Partition(NamedTuple):
         return f"{self.topic}:{self.number}"
 
 
+NO_ALLOWANCES: Mapping[Partition, int] = MappingProxyType({})
+
+
 class Fetched(NamedTuple):
     """The committed records from `start` up to `end`."""
 
@@ -46,6 +50,11 @@ class Fetched(NamedTuple):
     def resume_at(self) -> int:
         """For a reader that keeps no topic ids, to which a log that has shrunk is a new one."""
         return self.end if self.end >= self.start else 0
+
+
+def corrected_offset(offset_ms: int, asked_ms: int, broker_ms: int, answered_ms: int) -> int:
+    """A broker's clock less this machine's. A slow answer says little, and so changes little."""
+    return max(broker_ms - answered_ms, min(offset_ms, broker_ms - asked_ms))
 
 
 # Turns a record that its topic refuses, and the reason, into a dead letter.
@@ -66,10 +75,12 @@ class Reader(Protocol):
         wait_s: float,
         wake: asyncio.Future[None] | None,
         behind: Collection[Partition] = (),
+        allowances: Mapping[Partition, int] = NO_ALLOWANCES,
     ) -> Iterator[Fetched]:
         """Whatever has come at these positions, after waiting at most `wait_s` or until woken.
 
         If some partitions are known to be `behind`, it waits for all of those, and takes more of them.
+        A partition with an allowance brings no more bytes than that, or one batch; with 0, nothing.
         It comes in slices, each unpacked when it is asked for. Only a partition's sole one is empty.
         """
 
@@ -146,7 +157,8 @@ class WorkingCopy(Protocol):
     """One shard's state in Redis. After `claim`, each call checks the token and the position."""
 
     position: int
-    next_due: int
+    # Each index's earliest due, once `load_dues` has been called. Every store keeps them up to date.
+    dues: dict[bytes, int]
 
     async def claim(self) -> Claim: ...
 
@@ -158,11 +170,13 @@ class WorkingCopy(Protocol):
     async def store(self, changes: Changes, position: int, complete_at_ms: int | None) -> None:
         """Move to `position`. Without `complete_at_ms` there is more to come, and readers wait."""
 
-    async def overdue(self, until: int) -> list[bytes]:
-        """The indexes that have an entry due by then."""
+    async def load_dues(self) -> None: ...
 
     async def due(self, untils: Mapping[bytes, int], limit: int) -> list[DueEntry]:
-        """The earliest entries of these indexes, each up to its own due."""
+        """The earliest entries of these indexes, each up to its own due.
+
+        Those of one due are in order of their keys, less the index's name.
+        """
 
     async def page(self, index: bytes, after: DueEntry | None, limit: int) -> list[DueEntry]: ...
 
@@ -182,5 +196,5 @@ class StateView(Protocol):
 
 
 class ShardView(StateView, Protocol):
-    async def overdue(self, until: int) -> list[bytes]:
-        """The indexes that have an entry due by then."""
+    async def standing(self, key: bytes, until: int) -> tuple[bytes | None, dict[bytes, int]]:
+        """At one moment: this entry, and the earliest due of each index that has one by then."""

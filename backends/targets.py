@@ -9,30 +9,31 @@ from typing import NamedTuple
 
 from ..engine.nodes.subscriptions import Subscription, Subscriptions
 from ..engine.sources import Hold, Source
+from ..engine.state import last_due_at
 from ..schemas.errors import Unavailable
 from .checkpoint import CHECKPOINT_KEY, Checkpoint, Followed, decode_checkpoint
-from .ports import Broker, Partition, StateView
+from .ports import Broker, Partition, ShardView
 
 # By shard. None for one whose state cannot be read now.
 Checkpoints = Sequence[Checkpoint | None]
 
 
-class Watermark(NamedTuple):
-    """All that the brokers had of a topic at this time has been read."""
+class Standing(NamedTuple):
+    """A shard's checkpoint, and the earliest dues of its indexes at that same moment."""
 
-    time_ms: int
-    # But not for inputs that were added after this revision, nor for those named here.
-    revision: int
-    excepted: frozenset[str]
-
-    def covers(self, subscription: Subscription) -> bool:
-        return subscription.revision <= self.revision and subscription.name not in self.excepted
+    checkpoint: Checkpoint
+    dues: Mapping[bytes, int]
 
 
 class Target(NamedTuple):
+    """All that the brokers had of a topic at this time has been read once the ends have been."""
+
     topic: str
     source: Source
-    watermark: Watermark
+    time_ms: int
+    # But not for inputs that were added after this revision, nor for those named here.
+    revision: int
+    held: frozenset[str]
     ends: dict[Partition, int]
     # Why no amount of reading will reach it.
     trouble: str | None = None
@@ -46,41 +47,42 @@ class Target(NamedTuple):
             never_seen = all(own and self.topic not in own.topics_seen() for own in checkpoints)
             return None if never_seen else "is missing, and may have been read before"
         for partition, end in self.ends.items():
-            shard = partition.number % len(checkpoints)
-            if end and not self._is_read(partition, end, checkpoints[shard]):
+            own = self.reader_of(partition, checkpoints)
+            if end and (own is None or own.positions.get(partition, 0) < end):
                 return (
-                    f"has records in partition {partition.number} that shard {shard} has not read: "
-                    "its worker is down or behind, or a producer has left a transaction open there"
+                    f"has records in partition {partition.number} that shard "
+                    f"{partition.number % len(checkpoints)} has not read: its worker is down or "
+                    "behind, or a producer has left a transaction open there"
                 )
         return None
 
     def leads_to(self, later: "Target") -> bool:
-        """False once the topic has come, gone or been cut back, as this could then never be reached."""
+        """False once the topic has come, gone or been cut back, or the brokers' clock set back."""
         return (
             (self.source.state, self.source.topic_id) == (later.source.state, later.source.topic_id)
-        ) and all(end <= later.ends.get(partition, 0) for partition, end in self.ends.items())
-
-    def reached(self, checkpoints: Checkpoints) -> Watermark:
-        """Once there is no obstacle. A node that reads the topic again is still on its way."""
-        rereading = (
-            name
-            for partition, end in self.ends.items()
-            if (own := checkpoints[partition.number % len(checkpoints)])
-            for name, offset in own.rereads.get(partition, {}).items()
-            if offset < end
+            and self.time_ms <= later.time_ms
+            and all(end <= later.ends.get(partition, 0) for partition, end in self.ends.items())
         )
-        return self.watermark._replace(excepted=self.watermark.excepted.union(rereading))
 
-    def _is_read(self, partition: Partition, end: int, checkpoint: Checkpoint | None) -> bool:
-        if checkpoint is None:
-            return False
+    def leaves_behind(self, subscription: Subscription, checkpoints: Checkpoints) -> bool:
+        """Whether it would say nothing of this subscription, even once it has been reached."""
+        return subscription.name in self.held or any(
+            own.rereads.get(partition, {}).get(subscription.name, end) < end
+            for partition, end in self.ends.items()
+            if (own := self.reader_of(partition, checkpoints))
+        )
+
+    def reader_of(self, partition: Partition, checkpoints: Checkpoints) -> Checkpoint | None:
+        """Its shard's checkpoint, if the positions there are in this very topic, for all its inputs."""
+        if (checkpoint := checkpoints[partition.number % len(checkpoints)]) is None:
+            return None
         followed = checkpoint.topics.get(self.topic, Followed())
-        return (
+        is_current = (
             followed.topic_id == self.source.topic_id
             and not followed.given_up
-            and followed.revision >= self.watermark.revision
-            and checkpoint.positions.get(partition, 0) >= end
+            and followed.revision >= self.revision
         )
+        return checkpoint if is_current else None
 
 
 async def set_targets(
@@ -96,14 +98,15 @@ async def set_targets(
     for topic, source in sources.items():
         effects, readers = source.effects, subscriptions.by_topic.get(topic, [])
         held = [s.name for s in readers if s.current and effects.on_current is Hold.HELD]
-        watermark = Watermark(time_ms, subscriptions.revisions.get(topic, 0), frozenset(held))
+        revision = subscriptions.revisions.get(topic, 0)
+        target = Target(topic, source, time_ms, revision, frozenset(held), {})
         own = ends.get(topic, {})
         if isinstance(own, Unavailable):
-            targets.append(Target(topic, source, watermark, {}, f"cannot be read: {own}"))
+            targets.append(target._replace(trouble=f"cannot be read: {own}"))
         elif (effects.on_old if readers else effects.on_current) is Hold.HELD:
-            targets.append(Target(topic, source, watermark, {}, effects.words))
+            targets.append(target._replace(trouble=effects.words))
         else:
-            targets.append(Target(topic, source, watermark, own))
+            targets.append(target._replace(ends=own))
     return targets
 
 
@@ -123,11 +126,13 @@ async def _log_ends(
     return {topic: {p: ends[p] for p in own} for topic, own in topics.items()}
 
 
-async def load_checkpoint(view: StateView) -> Checkpoint | None:
+async def load_standing(view: ShardView, until_ms: int = 0) -> Standing | None:
+    """With the indexes that have an entry due by then."""
     try:
-        return decode_checkpoint((await view.load([CHECKPOINT_KEY]))[CHECKPOINT_KEY])
+        checkpoint, dues = await view.standing(CHECKPOINT_KEY, last_due_at(until_ms))
     except Unavailable:
         return None
+    return Standing(decode_checkpoint(checkpoint), dues)
 
 
 def explain_holds(
@@ -145,7 +150,7 @@ def explain_holds(
                 continue
             if why := target.obstacle(checkpoints):
                 causes[topic] = why
-            elif subscription and not target.reached(checkpoints).covers(subscription):
+            elif subscription and target.leaves_behind(subscription, checkpoints):
                 effects = target.source.effects
                 causes[topic] = "is being read from its start" if effects.is_read else effects.words
         for cause in causes.items():

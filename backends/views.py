@@ -2,12 +2,14 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from itertools import chain
 
 from ..engine.joins.stored import node_of, waiting_index
 from ..engine.nodes.catalog import Catalog
-from ..engine.state import Changes, last_due_at
-from .ports import ShardView, StateView, WorkingCopy
+from ..engine.nodes.subscriptions import Subscriptions
+from ..engine.state import Changes, time_of
+from .ports import StateView, WorkingCopy
 
 Views = Sequence[StateView]
 
@@ -40,7 +42,16 @@ async def count_waiting(views: Views, catalog: Catalog) -> dict[str, int]:
     return {name: sizes[waiting_index(name)] for name in catalog.current}
 
 
-async def overdue_nodes(views: Sequence[ShardView], before_ms: int) -> list[str]:
-    """Those with a timeout, or a held event, that was due by then."""
-    found = await asyncio.gather(*(view.overdue(last_due_at(before_ms)) for view in views))
-    return sorted({node_of(index) for indexes in found for index in indexes})
+def overdue_nodes(
+    dues: Iterable[Mapping[bytes, int]], catalog: Catalog, subscriptions: Subscriptions, now_ms: int
+) -> dict[str, int]:
+    """For how long each node has had a timeout or an event due, beyond its grace."""
+    earliest: dict[str, int] = {}
+    for index, due in chain.from_iterable(own.items() for own in dues):
+        if time_of(due) < now_ms:
+            earliest[node_of(index)] = min(due, earliest.get(node_of(index), due))
+    overdue = {}
+    for node_id, due in sorted(earliest.items()):
+        read = subscriptions.of_nodes(catalog.waits_for(node_id))
+        overdue[node_id] = now_ms - time_of(due) - max((s.grace_ms for s in read), default=0)
+    return overdue

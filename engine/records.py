@@ -12,6 +12,13 @@ from ..schemas.topics import Topics
 
 Headers = Sequence[tuple[str, bytes | None]]
 
+# Who set a record's time. These are stored, and format 1 had the first two as false and true.
+BY_READER: Final = 0
+BY_BROKER: Final = 1
+BY_PRODUCER: Final = 2
+# Its producer did, but a worker has moved it.
+MOVED: Final = 3
+
 _JAVA_SEED: Final = 0x9747B28C
 _MIX: Final = 0x5BD1E995
 _LOW_32: Final = 0xFFFFFFFF
@@ -32,7 +39,7 @@ class Record:
         key: bytes | None,
         value: bytes | None,
         headers: Headers = (),
-        exact_time: bool = True,
+        timed_by: int = BY_BROKER,
     ) -> None:
         self.topic = topic
         self.origin = origin
@@ -41,8 +48,13 @@ class Record:
         self.key = key
         self.value = value
         self.headers = headers
-        # False where `at` is not the time at which a broker took the record.
-        self.exact_time = exact_time
+        self.timed_by = timed_by
+
+    def timed(self, at: int, timed_by: int) -> "Record":
+        """A copy with another time, as each binding may find its own in a record."""
+        return Record(
+            self.topic, self.origin, self.offset, at, self.key, self.value, self.headers, timed_by
+        )
 
     @property
     def source(self) -> str:

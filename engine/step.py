@@ -21,6 +21,8 @@ FULL_STEP_BYTES: Final = 4 * MIB
 
 Loads = Iterator[list[bytes]]
 DueEntry = tuple[int, bytes]
+# An input that waits for its turn: its sort key, and the message that it would be in an inbox.
+Queued = tuple[bytes, bytes]
 
 
 class JoinSpan(NamedTuple):
@@ -147,7 +149,10 @@ class Migration(NamedTuple):
 
 class Rules(Protocol):
     def take(self, step: Step, records: list[Record]) -> Loads:
-        """Apply records from a source or the inbox: at least the first."""
+        """Apply or queue records from a source, the inbox or a queue. As a rule, at least the first."""
+
+    def settle_ties(self, queued: list[Queued]) -> None:
+        """Reorder inputs that are about to be taken, where their sort keys do not say it all."""
 
     def fire(self, step: Step, due: Sequence[DueEntry]) -> Loads:
         """Handle entries that are due, in order: at least the first."""
@@ -155,5 +160,11 @@ class Rules(Protocol):
     def migrations(self) -> list[Migration]:
         """The passes that changes of nodes ask for, whether or not they have been made."""
 
-    def nodes_feeding(self, index: bytes) -> list[str]:
-        """The nodes whose topics must have been read up to an entry's time before it is due."""
+    def limit_ms(self, index: bytes) -> int:
+        """The time up to which a shard may handle the entries of this index now."""
+
+    def settled_ms(self) -> int:
+        """No input that is still to be read, or on its way here, is earlier than this."""
+
+    def reach_ms(self, group: str) -> int:
+        """How far the sources of this group of queued inputs have been read."""

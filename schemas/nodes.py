@@ -25,6 +25,7 @@ Relation = Literal["or", "and"]
 TimeoutFrom = Literal["open", "last_event"]
 Combine = Literal["zip", "append"]
 StartFrom = Literal["now", "earliest"]
+Ordering = Literal["auto", "time", "arrival"]
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 
 NodeId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,128}$(?!\n)")]
@@ -33,6 +34,10 @@ Topic = Annotated[str, Meta(pattern=r"^(?!\.\.?$)[A-Za-z0-9._-]{1,249}$(?!\n)")]
 Share = Annotated[str, Meta(pattern=r"^[0-9]{1,3}(\.[0-9]{1,9})? ?%$(?!\n)")]
 _WHOLE_TIMEOUT = Annotated[int, Meta(gt=0, le=MAX_TIMEOUT_SECONDS)]
 _TIMEOUT = Annotated[float, Meta(gt=0, le=MAX_TIMEOUT_SECONDS)]
+_GRACE = (
+    Annotated[int, Meta(ge=0, le=MAX_TIMEOUT_SECONDS)]
+    | Annotated[float, Meta(ge=0, le=MAX_TIMEOUT_SECONDS)]
+)
 _MAX_REMEMBER_SECONDS = 10**11
 
 DEFAULT_OPEN_COUNT = 2
@@ -50,6 +55,8 @@ class Trigger(_Strict):
     execution_id_from: str = "key"
     where: dict[str, Any] = {}
     start_from: StartFrom = "now"
+    time_from: str | UnsetType = UNSET
+    grace_seconds: _GRACE | UnsetType = UNSET
 
 
 class Input(_Strict, kw_only=True):
@@ -63,6 +70,8 @@ class Input(_Strict, kw_only=True):
     status_from: str | UnsetType = UNSET
     statuses: dict[str, Status] | UnsetType = UNSET
     start_from: StartFrom | UnsetType = UNSET
+    time_from: str | UnsetType = UNSET
+    grace_seconds: _GRACE | UnsetType = UNSET
 
     @property
     def is_chain(self) -> bool:
@@ -111,6 +120,7 @@ class Node(_Strict):
     ) = 604_800
     open_on: Trigger | None = None
     cancel_on: Trigger | None = None
+    ordering: Ordering | UnsetType = UNSET
     output_topic: Topic | None = None
     timeout_topic: Topic | None = None
     failure_topic: Topic | None = None
@@ -135,6 +145,7 @@ _WORDS: list[tuple[list[str], Any]] = [
     (["conditionRelation"], Relation),
     (["timeoutFrom"], TimeoutFrom),
     (["combine"], Combine),
+    (["ordering"], Ordering),
     (["conditions", "*", "statuses", "*"], Status),
     (["inputNodes", "*", "statuses", "*"], Status),
     (["inputNodes", "*", "startFrom"], StartFrom),

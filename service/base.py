@@ -14,7 +14,7 @@ from ..engine.joins.stored import (
     slot_key,
 )
 from ..engine.records import Headers, home, trace_headers
-from ..engine.state import ttl_key, unexpired
+from ..engine.state import ttl_key
 from ..schemas.commands import Command, Reply, ValuePage, parse_command, refusal
 from ..schemas.errors import Invalid
 from ..schemas.events import Event
@@ -63,9 +63,9 @@ class BaseService(NodeEditing):
 
     @abstractmethod
     async def _find_result(
-        self, topic: str, key: bytes, start: bytes, published_s: int
+        self, topic: str, key: bytes, start: bytes, published_ms: int
     ) -> bytes | None:
-        """The last value that begins with `start`, of those published around that second."""
+        """The last value that begins with `start`, of those published around that time."""
 
     @abstractmethod
     async def cursor(self, stream: Stream, *, from_start: bool = False) -> str: ...
@@ -94,9 +94,6 @@ class BaseService(NodeEditing):
 
     async def waiting_counts(self) -> dict[str, int]:
         return await count_waiting(await self._views("join"), await self.catalog())
-
-    async def earliest_deadline_ms(self) -> int:
-        return await lookups.earliest_due_ms(await self._views("join"))
 
     async def waiting(
         self, node_id: str, after: str | None = None, limit: int = 100
@@ -145,8 +142,10 @@ class BaseService(NodeEditing):
         while True:
             found = await load_all(view, [key, marker_key])
             join = decode_join(found[key])
-            if join is None and (body := unexpired(found[marker_key], self.now_ms() - 1000)):
-                return await self._ended(node_id, execution_id, decode_marker(body))
+            if join is None and (value := found[marker_key]):
+                marker = decode_marker(value)
+                if self.now_ms() - 1000 <= marker.kept_until_ms:
+                    return await self._ended(node_id, execution_id, marker)
             if loop.time() < give_up_at:
                 await asyncio.sleep(WAIT_POLL_S)
                 continue
@@ -157,9 +156,13 @@ class BaseService(NodeEditing):
                 return waiting_view(plan, execution_id, join)
 
     async def _ended(self, node_id: str, execution_id: str, marker: Marker) -> Ended:
-        topic = (await self.catalog()).plan(node_id, marker.version).result_topics[marker.outcome]
+        plan = (await self.catalog()).plan(node_id, marker.version)
+        topic, published_ms = (
+            plan.result_topics[marker.outcome],
+            marker.published_ms(plan.remember_ms),
+        )
         start = b'{"mergeNodeId":%b,' % dumps(node_id)
-        text = await self._find_result(topic, execution_id.encode(), start, marker.published_s)
+        text = await self._find_result(topic, execution_id.encode(), start, published_ms)
         return Ended(marker.outcome, marker.version, RESULT.decode(text) if text else None)
 
     async def _require_known(self, node_id: str) -> None:

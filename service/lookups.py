@@ -18,7 +18,7 @@ from ..engine.joins.stored import (
     parts_of,
     waiting_index,
 )
-from ..engine.state import DUE_BYTES, NEVER, Changes, time_of
+from ..engine.state import DUE_BYTES, NEVER, Changes
 from ..engine.step import FULL_STEP_BYTES, DueEntry
 from ..schemas.commands import StoredValue, ValuePage
 from .cursors import read_cursor, write_cursor
@@ -34,14 +34,6 @@ async def add_paged_reports(view: StateView, join: Join, marker_key: bytes) -> b
     pages = (await load_all(view, page_keys(marker_key, join))).values()
     join.reports += [report for page in pages if page for report in decode_page(page)]
     return all(pages)
-
-
-async def earliest_due_ms(views: Views) -> int:
-    earliest = NEVER
-    for view in views:
-        for index in await view.sizes():
-            earliest = min([earliest, *(due for due, _ in await view.page(index, None, 1))])
-    return time_of(earliest)
 
 
 async def waiting_joins(

@@ -10,6 +10,7 @@ from ..backends.shared_call import SharedCall
 from ..engine.joins.rules import Readers
 from ..engine.nodes.catalog import Catalog
 from ..engine.step import Rules
+from ..engine.timekeeper import Timekeeper
 from ..schemas.topics import Topics, WorkerKind
 from .metrics import Metrics
 from .sources import Sources
@@ -27,9 +28,9 @@ class Pace:
     def __init__(self) -> None:
         self._free_at = 0.0
 
-    async def after_commit(self) -> None:
+    async def after_commits(self, count: int) -> None:
         now = asyncio.get_running_loop().time()
-        self._free_at = max(self._free_at, now - COMMIT_BURST_S) + 1 / COMMITS_PER_S
+        self._free_at = max(self._free_at, now - COMMIT_BURST_S) + count / COMMITS_PER_S
         if self._free_at > now:
             await asyncio.sleep(self._free_at - now)
 
@@ -41,7 +42,7 @@ class Context:
     shards: int
     broker: Broker
     nodes: NodeLog
-    rules: Callable[[Catalog, Readers], Rules]
+    rules: Callable[[Catalog, Timekeeper, Readers], Rules]
     working_copy: Callable[[int], WorkingCopy]
     view: Callable[[int], ShardView]
     metrics: Metrics

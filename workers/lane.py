@@ -1,7 +1,7 @@
 """What was fetched from some partitions and has not been taken yet."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 
 from ..backends.ports import Fetched, Partition, Reader
 from ..engine.records import Record
@@ -19,15 +19,21 @@ class Lane:
         self._unpacked_to: dict[Partition, int] = {}
         self._slices: Iterator[Fetched] = iter(())
         # The partitions in which the last fetch left more to be read.
-        self._behind: set[Partition] = set()
+        self.behind: set[Partition] = set()
+        # The bytes that each may bring in the next fetch, where that is limited. With 0 it is paused.
+        self.allowances: dict[Partition, int] = {}
 
     @property
-    def partitions(self) -> Collection[Partition]:
+    def partitions(self) -> Set[Partition]:
         return self._unpacked_to.keys()
 
     @property
     def is_behind(self) -> bool:
-        return bool(self._behind) or self._reader.has_large_fetch
+        return bool(self.behind - self.paused) or self._reader.has_large_fetch
+
+    @property
+    def paused(self) -> set[Partition]:
+        return {partition for partition, allowance in self.allowances.items() if not allowance}
 
     def close(self) -> None:
         self._reader.close()
@@ -43,9 +49,11 @@ class Lane:
 
     async def fetch(self, wait_s: float, wake: asyncio.Future[None], *, large: bool) -> None:
         assert not self.records, "all of one fetch is taken before the next"
-        behind = sorted(self._behind) if large else []
-        self._slices = await self._reader.fetch(self._unpacked_to, wait_s, wake, behind)
-        self._behind = set()
+        behind = sorted(self.behind - self.paused) if large else []
+        self._slices = await self._reader.fetch(
+            self._unpacked_to, wait_s, wake, behind, self.allowances
+        )
+        self.behind &= self.paused
         self._unpack()
 
     def consume(self, count: int) -> None:
@@ -61,7 +69,7 @@ class Lane:
 
     def _restart(self, positions: dict[Partition, int]) -> None:
         self.records, self._unpacked_to, self._slices = [], positions, iter(())
-        self._behind &= positions.keys()
+        self.behind &= positions.keys()
 
     def _unpack(self) -> None:
         for fetched in self._slices:
@@ -71,7 +79,7 @@ class Lane:
             self.records += fetched.records
             # To go back is for the owner of the positions to decide.
             self._unpacked_to[partition] = max(fetched.start, fetched.end)
-            (self._behind.add if has_more else self._behind.discard)(partition)
+            (self.behind.add if has_more else self.behind.discard)(partition)
             # Only small remainders are gathered: a partition's next slice may be of large records.
             if self.records and (has_more or len(self.records) >= SLICE_RECORDS):
                 break

@@ -63,6 +63,12 @@ class Metrics:
                 "Records that only an old version reads, with no join waiting on it.",
                 "node",
             ),
+            "moved": counter(
+                "moved",
+                "Records that were counted from another time than their own.",
+                "node",
+                "from",
+            ),
             "rejected": counter("rejected", "Discards and dead letters.", "reason"),
         }
         self._results = counter("results", "Joins that ended.", "node", "outcome")
@@ -74,7 +80,11 @@ class Metrics:
         self.recoveries = counter("recoveries", "Times that a shard had to recover.")
         self.shards = gauge("shards", "Shards that this worker is running.")
         self.lag = gauge("lag_records", "Records that a shard has yet to read.", "shard")
-        self.held = gauge("timeouts_held_seconds", "How long the earliest timeout has been due.")
+        self.held = gauge("timeouts_held_seconds", "How long a timeout or an event has been due.")
+        self._watermark_lag = gauge(
+            "watermark_lag_seconds", "How long ago a source had what has all been read.", "topic"
+        )
+        self._lagging_topics: set[str] = set()
         self._commit_seconds = Histogram(
             "fanin_commit_duration_seconds",
             "How long a Kafka transaction takes.",
@@ -96,8 +106,16 @@ class Metrics:
             self._tracer(stats.spans)
 
     def show_waiting(self, counts: Mapping[str, int]) -> None:
-        for node_id in self._waiting_nodes - counts.keys():
-            self._waiting.remove(node_id)
-        self._waiting_nodes = set(counts)
-        for node_id, count in counts.items():
-            self._waiting.labels(node_id).set(count)
+        _show(self._waiting, self._waiting_nodes, counts)
+
+    def show_watermark_lags(self, seconds: Mapping[str, float]) -> None:
+        _show(self._watermark_lag, self._lagging_topics, seconds)
+
+
+def _show(gauge: Gauge, shown: set[str], values: Mapping[str, float]) -> None:
+    for label in shown - values.keys():
+        gauge.remove(label)
+        shown.remove(label)
+    for label, value in values.items():
+        gauge.labels(label).set(value)
+        shown.add(label)

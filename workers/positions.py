@@ -54,6 +54,8 @@ class Positions:
             del checkpoint.positions[partition]
             checkpoint.floors.pop(partition, None)
             checkpoint.rereads.pop(partition, None)
+            for known in (checkpoint.times, checkpoint.reread_times, checkpoint.drifts):
+                known.pop(partition, None)
 
     def retire(self, own_topics: Iterable[str], subscriptions: Subscriptions) -> None:
         """Forget the topics and the subscriptions that are no longer in force."""
@@ -81,6 +83,8 @@ class Positions:
         # A node is reread whole, so that it gets the partition's records in their order.
         behind = {s.node_id for s in subscriptions if offsets[s.name] < head}
         rereads = {s.name: offsets.pop(s.name) for s in subscriptions if s.node_id in behind}
+        if starts.keys() & rereads.keys():
+            checkpoint.reread_times.pop(partition, None)
         checkpoint.rereads[partition], checkpoint.floors[partition] = rereads, offsets
         checkpoint.positions[partition] = min(offsets.values(), default=head)
         self._tidy()
@@ -109,6 +113,7 @@ class Positions:
         for partition, own in list(checkpoint.rereads.items()):
             if all(offset >= positions[partition] for offset in own.values()):
                 floors[partition] = floors.get(partition, {}) | checkpoint.rereads.pop(partition)
+                checkpoint.reread_times.pop(partition, None)
         for partition, own in list(floors.items()):
             floors[partition] = {name: at for name, at in own.items() if at > positions[partition]}
             if not floors[partition]:

@@ -1,7 +1,8 @@
 """Step 1 of the loop: a shard's records, a slice at a time, and the checkpoint that follows them.
 
 It reads in two lanes: the head of every partition, and those that a node reads again from their start.
-They take turns, but a backlog at the head comes first. `follower.py` says which partitions those are.
+They take turns, but a backlog at the head comes first. `follower.py` says which partitions those are,
+and `alignment.py` which of them have to wait for the others.
 """
 
 import asyncio
@@ -14,15 +15,19 @@ from ..backends.ports import Fetched, Partition
 from ..engine.nodes.catalog import Catalog
 from ..engine.nodes.subscriptions import Subscription
 from ..engine.records import Output, Record
+from ..engine.step import Rules
+from ..engine.timekeeper import Timekeeper
+from .alignment import Alignment
 from .context import Context
 from .follower import Follower
 from .lane import Lane
+from .partition_times import PartitionTimes
 
 # While a topic is read again, the head is waited for no longer than this before the other's turn.
 REREAD_POLL_S = 0.01
 
-# For loops over every record, which then run outside the interpreter.
-_TOPIC, _EXACT_TIME = attrgetter("topic"), attrgetter("exact_time")
+# For a loop over every record, which then runs outside the interpreter.
+_TOPIC = attrgetter("topic")
 
 
 class Closing(NamedTuple):
@@ -33,13 +38,21 @@ class Closing(NamedTuple):
 
 
 class ShardReader:
-    def __init__(self, context: Context, shard: int, checkpoint: Checkpoint) -> None:
+    def __init__(
+        self, context: Context, shard: int, checkpoint: Checkpoint, keeper: Timekeeper
+    ) -> None:
         self._context = context
+        self._keeper = keeper
         self.checkpoint = checkpoint
         self.inbox = Partition(context.sources.inbox, shard)
         self._follower = Follower(context, shard, checkpoint)
         self._head = self._lane = Lane(context.broker.reader(), self._unpacked)
         self._reread = Lane(context.broker.reader(), self._unpacked)
+        self._alignments = {
+            lane: Alignment(checkpoint, keeper, is_reread=lane is self._reread)
+            for lane in (self._head, self._reread)
+        }
+        self.times = PartitionTimes(context.topics, checkpoint, keeper)
         # The partitions that have floors or rereads, by the origin that their records have.
         self._uneven: dict[str, Partition] = {}
         self.ends: dict[Partition, int] = {}
@@ -55,16 +68,22 @@ class ShardReader:
         return self._head.is_behind
 
     @property
+    def is_paused(self) -> bool:
+        """Whether any partition waits for a watermark."""
+        return bool(self._head.paused or self._reread.paused)
+
+    @property
     def has_work(self) -> bool:
         return bool(self._lane.records or self._follower.gaps) or self.is_unsaved
 
     async def fetch(self, wait_s: float, wake: asyncio.Future[None], *, large: bool) -> bool:
         """Turn to the next lane, and fetch unless it has records left. True if that brought any."""
-        if self._reread.partitions and self._lane is self._head and not large:
+        rereads = self._reread.records or self._reread.partitions - self._reread.paused
+        if rereads and self._lane is self._head and not large:
             self._lane, wait_s = self._reread, 0
         else:
             self._lane = self._head
-            if self._reread.partitions and not large:
+            if rereads and not large:
                 wait_s = 0 if self._reread.records else min(wait_s, REREAD_POLL_S)
         if self._lane.records:
             return False
@@ -74,6 +93,7 @@ class ShardReader:
 
     async def follow(self, catalog: Catalog) -> None:
         """Take on what has changed in the nodes and the sources."""
+        self._keeper.follow(catalog, self._context.sources.subscriptions(catalog))
         if self._follower.is_current(catalog):
             return
         checkpoint, before = self.checkpoint, self.checkpoint.snapshot()
@@ -86,10 +106,25 @@ class ShardReader:
         topic_ids = self._follower.topics_to_read()
         heads = {p: offset for p, offset in checkpoint.positions.items() if p.topic in topic_ids}
         self._head.assign(heads, topic_ids)
+        self.times.assign([partition for partition in heads if partition != self.inbox])
         self._assign_rereads()
 
+    def align(self, rules: Rules) -> None:
+        for lane, alignment in self._alignments.items():
+            sources = lane.partitions - {self.inbox}
+            lane.allowances = alignment.allowances(rules, sources, lane.behind & sources)
+
+    def would_pause(self, rules: Rules) -> bool:
+        """Whether the partition of the next slice is so far ahead that it should not be taken."""
+        self.align(rules)
+        records = self._lane.records
+        return bool(records) and self.times.partitions.get(records[0].origin) in self._lane.paused
+
     def next_slice(self, most: int) -> list[Record]:
-        return self._lane.records[:most]
+        records = self._lane.records[:most]
+        if self._lane is self._head:
+            self.times.before_taking(records, self._context.broker.now_ms())
+        return records
 
     def readers_of(self, record: Record) -> Sequence[Subscription]:
         """The subscriptions that are to get this record of the present lane."""
@@ -105,9 +140,10 @@ class ShardReader:
 
     def consume(self, count: int) -> int:
         """Returns how many came from a source. The inbox's were counted where they were first read."""
-        forwarded = countOf(map(_TOPIC, self._lane.records[:count]), self.inbox.topic)
+        taken, is_reread = self._lane.records[:count], self._lane is self._reread
+        self.times.after_taking(taken, self._context.broker.now_ms(), is_reread=is_reread)
         self._lane.consume(count)
-        return count - forwarded
+        return count - countOf(map(_TOPIC, taken), self.inbox.topic)
 
     def put_back(self) -> None:
         """Drop what was fetched at the head and not taken. It will be fetched again."""
@@ -120,6 +156,10 @@ class ShardReader:
 
     def close_batch(self) -> Closing:
         """What is to be committed with the records that have been taken."""
+        alignment, now_ms = self._alignments[self._lane], self._context.broker.now_ms()
+        for (origin, group), size in self._keeper.queued_bytes.items():
+            alignment.add(self.times.partitions[origin], group, size, now_ms)
+        self._keeper.queued_bytes.clear()
         self._note_taken()
         follower = self._follower
         batch = Closing(self.checkpoint.snapshot(), follower.gaps, follower.rewound)
@@ -143,13 +183,7 @@ class ShardReader:
         self.ends[fetched.partition] = fetched.high_watermark
         if fetched.lost:
             self._follower.note_loss(fetched)
-        if fetched.partition == self.inbox:
-            return
-        # If it had only control records, the round of another shard may still be waiting for those.
-        self.is_unsaved |= not fetched.records and fetched.end > fetched.start
-        if not all(map(_EXACT_TIME, fetched.records)):
-            # A producer's clock is not to be trusted, so such records count from when they are read.
-            now_ms = self._context.broker.now_ms()
-            for record in fetched.records:
-                if not record.exact_time:
-                    record.at = now_ms
+        # If it had only control records, a round may still be waiting for those. Only the accumulator's
+        # rounds wait for other shards' inboxes.
+        if fetched.partition != self.inbox or self._context.kind == "accumulator":
+            self.is_unsaved |= not fetched.records and fetched.end > fetched.start

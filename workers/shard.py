@@ -1,20 +1,23 @@
-"""What one shard does next: take records, fire what is due, migrate joins, or sweep.
+"""What one shard does next: take records or queued inputs, fire what is due, migrate joins, or sweep.
 
 Each of these makes jobs for `transaction.py`, which has the six steps that carry them out.
 """
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 
 from ..backends.checkpoint import Checkpoint, Format1Checkpoint, MigrationPass
-from ..backends.ports import CATCH_UP_BYTES, Partition
+from ..backends.ports import CATCH_UP_BYTES, FETCH_BYTES, Partition
+from ..engine.accumulator.hops import ORDERED_APART_MS
 from ..engine.nodes.catalog import Catalog
-from ..engine.nodes.subscriptions import Subscriptions
+from ..engine.queues import Dequeuing, is_queue
 from ..engine.records import Record
-from ..engine.state import last_due_at, time_of
-from ..engine.step import DueEntry, Loads, Migration, Rules, Step
+from ..engine.state import NEVER, last_due_at, time_of
+from ..engine.step import SLICE_RECORDS, DueEntry, Loads, Migration, Rules, Step
+from ..engine.timekeeper import Timekeeper
+from ..engine.watermarks import JUMP_MS, SKEW_MS
 from .batch_sizer import BatchSizer
 from .census import Census
 from .context import Context
@@ -22,7 +25,7 @@ from .reader import ShardReader
 from .recovery import restore
 from .transaction import Job, Transactor
 from .upgrade import upgrade
-from .watermarks import Advance, Watermarks
+from .watermarks import Advance, Advances
 
 CATCH_UP_TRANSACTION_BYTES = 2 * CATCH_UP_BYTES
 # A shard starts no transaction later than this in its turn at catching up, as others may be waiting.
@@ -31,6 +34,10 @@ CATCH_UP_S = 2.0
 MOST_ENTRIES = 1000
 # An idle shard looks at Redis this often, to notice that it was emptied or taken.
 POLL_S = 1.0
+# The queued inputs that one transaction of a backlog loads.
+CATCH_UP_QUEUED_BYTES = 3 * FETCH_BYTES
+# An idle shard saves its watermarks this often, as stragglers count from those after a recovery.
+SAVE_WATERMARKS_MS = 10_000
 
 
 class Shard:
@@ -41,15 +48,16 @@ class Shard:
         self.copy = context.working_copy(number)
         self._context = context
         self._sizer = sizer
-        self._watermarks = Watermarks(context.sources.own_topic)
+        self._advances = Advances()
+        self._has_advanced = False
         self._census = Census()
         self._wake = asyncio.get_running_loop().create_future()
         self._busy = False
-        # Nothing can have fallen due until a watermark moves or a transaction commits.
-        self._none_due_at: int | None = None
+        self._has_queued_backlog = False
         self._sweep_cursor = 0
         self._sweep_at = 0.0
         self.is_running = False
+        self.keeper: Timekeeper
         self.reader: ShardReader
         self._transactor: Transactor
         # For lag. The reader's own positions move before their commit, which may fail.
@@ -63,8 +71,18 @@ class Shard:
     def commits(self) -> int:
         return self._transactor.commits if self.is_running else 0
 
+    @property
+    def next_due_ms(self) -> int:
+        return time_of(min(self.copy.dues.values(), default=NEVER))
+
+    def wants_round(self, now_ms: int) -> bool:
+        return (
+            self.next_due_ms < now_ms - SKEW_MS or self.reader.is_paused or not self._has_advanced
+        )
+
     def advance(self, advance: Advance) -> None:
-        self._watermarks.expect(advance)
+        self._advances.expect(advance)
+        self._has_advanced |= bool(advance.watermarks)
         if not self._wake.done():
             self._wake.set_result(None)
 
@@ -79,7 +97,8 @@ class Shard:
             await self._census.load(copy)
             if is_old := isinstance(checkpoint, Format1Checkpoint):
                 checkpoint = await upgrade(checkpoint, copy, catalog, self._census)
-            with closing(ShardReader(context, number, checkpoint)) as self.reader:
+            self.keeper = await self._timekeeper(catalog, checkpoint)
+            with closing(ShardReader(context, number, checkpoint, self.keeper)) as self.reader:
                 self.reader.is_unsaved = is_old
                 self._transactor = Transactor(
                     context, number, producer, copy, self._sizer, self.reader, self._census
@@ -89,29 +108,44 @@ class Shard:
                 while True:
                     await self._turn()
 
+    async def _timekeeper(self, catalog: Catalog, checkpoint: Checkpoint) -> Timekeeper:
+        sources, copy = self._context.sources, self.copy
+        await copy.load_dues()
+        # No run that is stored has a serial from this position or a later one.
+        serial = copy.position << 32
+        keeper = Timekeeper(
+            sources.own_topic, catalog, sources.subscriptions(catalog), copy.dues, serial
+        )
+        latest_ms = self._context.broker.now_ms() + JUMP_MS
+        keeper.advance({t: w for t, w in checkpoint.watermarks.items() if w.as_of_ms <= latest_ms})
+        return keeper
+
     async def _turn(self) -> None:
         context, reader, loop = self._context, self.reader, asyncio.get_running_loop()
         if self._wake.done():
             self._wake = loop.create_future()
         commits = self.commits
         # A shard whose commits are slow would only keep the others from their turns.
-        catches_up = reader.is_behind and not self._sizer.is_slow
-        catalog, rules = await (self._catch_up() if catches_up else self._keep_up())
-        self.progress = reader.progress()
-        if self._watermarks.reach(reader.checkpoint.positions.get(reader.inbox, 0)):
-            self._none_due_at = None
-            self._note_usage(catalog, rules)
-        # A watermark vouches only for nodes as new as those that its round saw.
-        self._busy = catalog is not context.sources.catalog
-        if not self._busy:
-            subscriptions = context.sources.subscriptions(catalog)
-            self._busy = await self._fire(rules, subscriptions) | await self._migrate(rules)
+        catches_up = (reader.is_behind or self._has_queued_backlog) and not self._sizer.is_slow
+        async with context.catching_up if catches_up else nullcontext():
+            catalog, rules = await (self._catch_up() if catches_up else self._keep_up())
+            self.progress = reader.progress()
+            self._reach_watermarks(catalog, rules)
+            # A watermark vouches only for nodes as new as those that its round saw.
+            is_current = catalog is context.sources.catalog
+            self._busy = not is_current or await self._handle_due(rules, catches_up=catches_up)
+        if is_current:
+            self._busy |= await self._migrate(rules)
             if loop.time() >= self._sweep_at:
-                await self._sweep(subscriptions)
+                await self._sweep(rules)
+        if self.keeper.out_of_place:
+            await context.sources.order(self.keeper.out_of_place)
+            self.keeper.out_of_place = set()
+        reader.align(rules)
         if self.commits == commits or self._busy or reader.is_behind:
             await asyncio.sleep(0)
         else:
-            await context.pace.after_commit()
+            await context.pace.after_commits(self.commits - commits)
 
     async def _keep_up(self) -> tuple[Catalog, Rules]:
         """Wait for records, and take some in one small transaction."""
@@ -124,13 +158,16 @@ class Shard:
     async def _catch_up(self) -> tuple[Catalog, Rules]:
         """Large transactions, as a join that opens and ends within one is never stored."""
         reader, loop = self.reader, asyncio.get_running_loop()
-        async with self._context.catching_up:
-            catalog, rules = await self._fetch(POLL_S, large=True)
-            ends_at = loop.time() + CATCH_UP_S
-            while reader.has_work and loop.time() <= ends_at:
-                await self._transactor.transact(self._slices(rules), CATCH_UP_TRANSACTION_BYTES)
-            # Only a shard whose turn it is may hold so much.
-            reader.put_back()
+        is_behind = reader.is_behind
+        catalog, rules = await self._fetch(POLL_S if is_behind else 0, large=is_behind)
+        ends_at = loop.time() + CATCH_UP_S
+        while reader.has_work and loop.time() <= ends_at and not self.keeper.out_of_place:
+            await self._transactor.transact(self._slices(rules), CATCH_UP_TRANSACTION_BYTES)
+            if reader.would_pause(rules):
+                # Compressed records, or many nodes, can make far more of a fetch than its size.
+                break
+        # Only a shard whose turn it is may hold so much.
+        reader.put_back()
         return catalog, rules
 
     async def _fetch(self, wait_s: float, *, large: bool) -> tuple[Catalog, Rules]:
@@ -141,15 +178,33 @@ class Shard:
             await context.sources.latest_catalog() if brought_records else context.sources.catalog
         )
         await reader.follow(catalog)
-        return catalog, context.rules(catalog, reader.readers_of)
+        return catalog, context.rules(catalog, self.keeper, reader.readers_of)
 
     def _slices(self, rules: Rules) -> Iterator[Job]:
-        while records := self.reader.next_slice(self._sizer.batch):
+        while not self.keeper.out_of_place and (
+            records := self.reader.next_slice(self._sizer.batch)
+        ):
             yield partial(self._take, rules, records)
 
     def _take(self, rules: Rules, records: list[Record], step: Step) -> Loads:
         yield from rules.take(step, records)
         step.stats.counts["records",] += self.reader.consume(step.taken)
+
+    def _reach_watermarks(self, catalog: Catalog, rules: Rules) -> None:
+        reader, checkpoint = self.reader, self.reader.checkpoint
+        position = checkpoint.positions.get(reader.inbox, 0)
+        if (watermarks := self._advances.reach(position, self.keeper.watermarks)) is None:
+            return
+        if self._context.kind == "join":
+            watermarks = {t: own for t, own in watermarks.items() if t in checkpoint.topics}
+        self.keeper.advance(watermarks)
+        checkpoint.watermarks = watermarks
+        reader.is_unsaved |= reader.times.forget_unmeasured(self._context.broker.now_ms()) or any(
+            (saved := self.saved.watermarks.get(topic)) is None
+            or abs(watermarks[topic].as_of_ms - saved.as_of_ms) > SAVE_WATERMARKS_MS
+            for topic in watermarks.keys() & self.keeper.subscriptions.by_topic
+        )
+        self._note_usage(catalog, rules)
 
     def _note_usage(self, catalog: Catalog, rules: Rules) -> None:
         """Tell the other shards, through the checkpoint, which old versions are waited on here."""
@@ -158,27 +213,56 @@ class Shard:
             return
         checkpoint = self.reader.checkpoint
         # Later revisions changed no binding, so noting them would only cost commits.
-        settled = min(self._watermarks.revision, catalog.bindings_revision)
+        settled = min(self._advances.revision, catalog.bindings_revision)
         usage = self._census.usage(catalog, max(settled, checkpoint.own_usage.settled))
         if usage != checkpoint.own_usage:
             checkpoint.own_usage, self.reader.is_unsaved = usage, True
 
-    async def _fire(self, rules: Rules, subscriptions: Subscriptions) -> bool:
-        """Handle some of what is due behind the watermarks. True if there was any."""
-        furthest = last_due_at(self._watermarks.own_ms)
-        if self._none_due_at == self.commits or self.copy.next_due > furthest:
-            return False
-        untils = {
-            index: last_due_at(
-                self._watermarks.of(subscriptions.of_nodes(rules.nodes_feeding(index)))
+    async def _handle_due(self, rules: Rules, *, catches_up: bool) -> bool:
+        """Take queued inputs and fire timers, behind the watermarks. True if more are left."""
+        loop = asyncio.get_running_loop()
+        ends_at = loop.time() + (CATCH_UP_S if catches_up else 0)
+        while True:
+            if queues := self._limits(rules, of_queues=True):
+                await self._dequeue(rules, queues, catches_up=catches_up)
+            if timers := self._limits(rules, of_queues=False):
+                due = await self.copy.due(timers, min(self._sizer.batch, MOST_ENTRIES))
+                await self._transactor.transact([partial(rules.fire, due=due)])
+            self._has_queued_backlog = bool(queues and self._limits(rules, of_queues=True))
+            has_more = self._has_queued_backlog or bool(
+                timers and self._limits(rules, of_queues=False)
             )
-            for index in await self.copy.overdue(furthest)
+            if not has_more or loop.time() >= ends_at:
+                return has_more
+
+    def _limits(self, rules: Rules, *, of_queues: bool) -> dict[bytes, int]:
+        """The indexes that have something due, each with the last due that may be handled."""
+        # All wait for fanin's own topic, so most indexes need no closer look.
+        furthest = last_due_at(self.keeper.own_ms() + ORDERED_APART_MS)
+        return {
+            index: limit
+            for index, due in self.copy.dues.items()
+            if due <= furthest
+            and is_queue(index) == of_queues
+            and due <= (limit := last_due_at(rules.limit_ms(index)))
         }
-        if due := await self.copy.due(untils, min(self._sizer.batch, MOST_ENTRIES)):
-            await self._transactor.transact([partial(rules.fire, due=due)])
-        else:
-            self._none_due_at = self.commits
-        return bool(due)
+
+    async def _dequeue(self, rules: Rules, limits: dict[bytes, int], *, catches_up: bool) -> None:
+        most = min(self._sizer.batch, MOST_ENTRIES) + 1
+        runs = await self.copy.due(limits, most)
+        most_bytes = CATCH_UP_QUEUED_BYTES if catches_up else FETCH_BYTES
+        merge = Dequeuing(self.keeper, runs, limits, most_bytes, all_due=len(runs) < most)
+
+        def take(records: list[Record], step: Step) -> Loads:
+            yield from rules.take(step, records)
+            merge.consume(step.taken)
+
+        def jobs() -> Iterator[Job]:
+            yield partial(merge.load, rules.settle_ties)
+            while records := merge.next_slice(min(self._sizer.batch, SLICE_RECORDS)):
+                yield partial(take, records)
+
+        await self._transactor.transact(jobs(), 3 * most_bytes, last=[merge.put_back])
 
     def _next_pass(self, rules: Rules) -> tuple[Migration, MigrationPass] | None:
         for migration in rules.migrations():
@@ -205,9 +289,9 @@ class Shard:
             migration.version, page[step.taken - 1] if page else None, done=not page
         )
 
-    async def _sweep(self, subscriptions: Subscriptions) -> None:
-        """Delete TTL entries that no event can meet any more: none that is unread, none that is held."""
-        before_ms = min(self._watermarks.of(subscriptions.all()), time_of(self.copy.next_due))
+    async def _sweep(self, rules: Rules) -> None:
+        """Delete TTL entries that no event can meet any more: none that is unread, queued or held."""
+        before_ms = min(rules.settled_ms(), self.next_due_ms)
         found = await self.copy.expired(self._sweep_cursor, before_ms)
         self._sweep_cursor = found.cursor
         self._sweep_at = asyncio.get_running_loop().time() + (0 if found.plenty else POLL_S)

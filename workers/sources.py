@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
+import secrets
 
 from ..backends.node_log import NodeLog
 from ..backends.ports import Broker
 from ..backends.shared_call import SharedCall
-from ..engine.nodes.catalog import Catalog
+from ..engine.nodes.catalog import Catalog, Write
 from ..engine.nodes.subscriptions import Subscriptions, Usage
 from ..engine.sources import Source, State
 from ..schemas.topics import Topics, WorkerKind
@@ -25,6 +26,7 @@ class Sources:
         self._known: dict[str, Source] = {}
         # Grows whenever a source has changed in a way that a shard's reader acts on.
         self.changes = 0
+        self._ordering = asyncio.Lock()
         self.survey = SharedCall(self._survey)
 
     def __getitem__(self, topic: str) -> Source:
@@ -37,6 +39,16 @@ class Sources:
     async def latest_catalog(self) -> Catalog:
         """The nodes, with every change acknowledged so far."""
         return self._no_nodes or await self._nodes.latest_catalog()
+
+    async def order(self, node_ids: set[str]) -> None:
+        """Tell every worker, through the node log, that these nodes are ordered from now on."""
+        async with self._ordering:
+            if new := sorted(node_ids & self.catalog.ordering.on_short_cut):
+                await self._nodes.append(Write(secrets.token_hex(8), [], out_of_place=new))
+                log.info(
+                    "%s met an event that is not in place, so its events go in order of time",
+                    ", ".join(new),
+                )
 
     def subscriptions(self, catalog: Catalog) -> Subscriptions:
         return catalog.subscriptions(self.usage)

@@ -1,14 +1,15 @@
 """The six steps of the loop. Kafka is the truth, and Redis the working copy.
 
-Everything that a shard does passes through `Transactor.transact`: records, due entries, migrations
-and the sweep. A crash before step 5 leaves nothing. A crash after it leaves Redis behind, and
+Everything that a shard does passes through `Transactor.transact`: records, queued inputs, due entries,
+migrations and the sweep. A crash before step 5 leaves nothing. A crash after it leaves Redis behind, and
 `recovery.py` copies the rest from the changelog.
 """
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 from ..backends.checkpoint import CHECKPOINT_KEY, Checkpoint, encode_checkpoint
 from ..backends.ports import FETCH_BYTES, Partition, Producer, WorkingCopy
@@ -53,14 +54,19 @@ class Transactor:
         self.saved: Checkpoint = reader.checkpoint.snapshot()
         self.commits = 0
 
-    async def transact(self, jobs: Iterable[Job], most_bytes: int = TRANSACTION_BYTES) -> None:
-        """Run jobs until there are no more or the transaction is full, and commit what they made."""
+    async def transact(
+        self, jobs: Iterable[Job], most_bytes: int = TRANSACTION_BYTES, last: Iterable[Job] = ()
+    ) -> None:
+        """Run jobs until there are no more or the transaction is full, then the `last`, and commit."""
         context, copy, producer = self._context, self._copy, self._producer
         buffer, stats, taken = WriteBuffer(), Stats(), 0
         refused = partial(self._refused, stats)
 
+        def has_room() -> bool:
+            return not taken or (buffer.size <= most_bytes and taken < self._sizer.batch)
+
         # 1 Read: the next slice of what was fetched, or of what is due.
-        for job in jobs:
+        for job in chain(_while(has_room, jobs), last):
             step = Step(context.broker.now_ms(), self._shard, context.shards, stats=stats)
             rules = job(step)
             # 2 Route: the rules find each record's home, and stop to ask for the state of those here.
@@ -75,8 +81,6 @@ class Transactor:
             self._census.add(step.waiting)
             await producer.add(step.outputs + self._forwards(step), refused)
             taken += step.taken
-            if buffer.size > most_bytes or taken >= self._sizer.batch:
-                break
 
         checkpoint, gaps, rewound = self._reader.close_batch()
         assert checkpoint.topics_behind(self.saved) <= rewound, "records would be read twice"
@@ -108,3 +112,11 @@ class Transactor:
     def _refused(self, stats: Stats, output: Output, why: str) -> Output:
         stats.counts["rejected", "unpublishable"] += 1
         return unpublishable(self._context.topics, output, why)
+
+
+def _while(has_room: Callable[[], bool], jobs: Iterable[Job]) -> Iterator[Job]:
+    """Unlike `takewhile`, it makes no job that is then left out."""
+    for job in jobs:
+        yield job
+        if not has_room():
+            return

@@ -19,6 +19,7 @@ from ..backends.views import count_waiting
 from ..engine import is_compiled
 from ..engine.accumulator.rules import AccumulatorRules
 from ..engine.joins.rules import JoinRules
+from ..engine.watermarks import UNKNOWN
 from ..schemas.errors import Unavailable
 from ..schemas.topics import WorkerKind
 from .chores import DISCOVER_S, discover, every, trim_inboxes
@@ -49,6 +50,7 @@ class Worker:
         self._redis = RedisServer(settings.redis)
         self._supervisor: ShardSupervisor | None = None
         self._shown: dict[Partition, int] = {}
+        self._began_ms = 0
 
     async def run(self, stop: asyncio.Event) -> None:
         """Work until `stop` is set. Raises `Misconfigured` for a set-up that is not safe."""
@@ -72,7 +74,6 @@ class Worker:
         supervisor = self._supervisor = ShardSupervisor(context)
         rounds = Rounds(context, lambda: supervisor.running)
         self._metrics.shards.set_function(lambda: len(supervisor.running))
-        self._metrics.held.set_function(lambda: rounds.overdue_ms() / 1000)
         owners, inbox = f"{context.group}.owners", context.topics.inbox(self._kind)
         log.info(
             "%s worker started: %d shards, prefix %s",
@@ -86,6 +87,9 @@ class Worker:
             tasks.create_task(rounds.run())
             tasks.create_task(every(DISCOVER_S, partial(self._discover, context)))
             tasks.create_task(every(PROGRESS_S, partial(self._show_progress, context, supervisor)))
+            tasks.create_task(
+                every(PROGRESS_S, partial(self._show_waits, context, supervisor, rounds))
+            )
             if self._kind == "join":
                 tasks.create_task(every(COUNT_S, partial(self._count_waiting, context, supervisor)))
             tasks.create_task(every(HOLDS_S, rounds.log_holds))
@@ -107,12 +111,14 @@ class Worker:
             deployment.shards,
             broker,
             nodes,
-            JoinRules if kind == "join" else lambda *_: AccumulatorRules(settings.topics),
+            JoinRules
+            if kind == "join"
+            else lambda _, keeper, __: AccumulatorRules(settings.topics, keeper),
             lambda shard: RedisCopy(*where, shard, deployment.id),
             lambda shard: RedisView(*where, shard, deployment.id),
             self._metrics,
         )
-        await _until_reached(broker.tick)
+        self._began_ms = await _until_reached(broker.tick)
         return context
 
     async def _connect_redis(self) -> None:
@@ -139,6 +145,18 @@ class Worker:
         if positions and positions != self._shown:
             await self._broker.show_progress(context.group, positions)
             self._shown = positions
+
+    async def _show_waits(
+        self, context: Context, supervisor: ShardSupervisor, rounds: Rounds
+    ) -> None:
+        self._metrics.held.set(max([0, *rounds.overdue_ms().values()]) / 1000)
+        now_ms, lags = context.broker.now_ms(), dict[str, float]()
+        for shard in supervisor.running:
+            for topic, reached_ms in shard.keeper.reached_ms().items():
+                # Until a first round has got anywhere, only the time since this worker began is known.
+                since_ms = self._began_ms if reached_ms == UNKNOWN else reached_ms
+                lags[topic] = max(lags.get(topic, 0), (now_ms - since_ms) / 1000)
+        self._metrics.show_watermark_lags(lags)
 
     async def _count_waiting(self, context: Context, supervisor: ShardSupervisor) -> None:
         views = [context.view(shard.number) for shard in supervisor.running]

@@ -8,7 +8,7 @@ from aiokafka.protocol.commit import OffsetCommitRequest
 from ...engine.sources import Observation
 from ...schemas.errors import Misconfigured, Unavailable
 from ...schemas.topics import WorkerKind
-from ..ports import Fetched, Partition
+from ..ports import Fetched, Partition, corrected_offset
 from ..settings import DEFAULT_SHARDS, Settings, wall_clock_ms
 from . import offsets, provision, reading
 from .answers import Produced, error_code, produced
@@ -37,10 +37,13 @@ class KafkaBroker:
         return self.cluster.now_ms()
 
     async def tick(self) -> int:
+        asked_ms = wall_clock_ms()
         appended_ms = (await self._produce(Partition(self.topics.ticks, 0), None, b"")).appended_ms
         if appended_ms < 0:
             raise Unavailable(f"{self.topics.ticks} needs message.timestamp.type=LogAppendTime")
-        self.cluster.clock_offset_ms = appended_ms - wall_clock_ms()
+        self.cluster.clock_offset_ms = corrected_offset(
+            self.cluster.clock_offset_ms, asked_ms, appended_ms, wall_clock_ms()
+        )
         return appended_ms
 
     async def append(self, partition: Partition, key: bytes | None, value: bytes | None) -> int:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..ports import Partition
+from ..ports import NO_ALLOWANCES, Partition
 from .wire import Reader, Request, Writer
 
 _BY_ID = 13
@@ -36,19 +36,21 @@ class FetchRequest(Request[dict[Partition, FetchedBytes]]):
         topic_ids: Mapping[str, bytes],
         wait_ms: int,
         most_bytes: int,
+        allowances: Mapping[Partition, int] = NO_ALLOWANCES,
     ) -> None:
-        self._positions = positions
+        self.positions = positions
         self._by_topic: dict[str, list[Partition]] = defaultdict(list)
         for partition in positions:
             self._by_topic[partition.topic].append(partition)
-        self._ids = {topic: topic_ids.get(topic, b"") for topic in self._by_topic}
+        self.topic_ids = {topic: topic_ids.get(topic, b"") for topic in self._by_topic}
         self._wait_ms = wait_ms
         # Settled when it is sent.
         self.names_ids = False
         self._most_bytes = most_bytes
+        self._allowances = allowances
 
     def versions(self) -> range:
-        return range(5, _BY_ID + 1 if all(self._ids.values()) else _BY_ID)
+        return range(5, _BY_ID + 1 if all(self.topic_ids.values()) else _BY_ID)
 
     def write(self, out: Writer) -> None:
         version = out.version
@@ -58,17 +60,17 @@ class FetchRequest(Request[dict[Partition, FetchedBytes]]):
             out.pack(">ii", 0, _NO_SESSION)
         for topic in out.array(self._by_topic):
             if self.names_ids:
-                out.pack("16s", self._ids[topic])
+                out.pack("16s", self.topic_ids[topic])
             else:
                 out.text(topic)
             for partition in out.array(self._by_topic[topic]):
                 out.pack(">i", partition.number)
                 if version >= 9:
                     out.pack(">i", _NOT_KNOWN)  # the leader's epoch
-                out.pack(">q", self._positions[partition])
+                out.pack(">q", self.positions[partition])
                 if version >= 12:
                     out.pack(">i", _NOT_KNOWN)  # the epoch of the last record read
-                out.pack(">qi", _NOT_KNOWN, self._most_bytes)
+                out.pack(">qi", _NOT_KNOWN, self._allowances.get(partition, self._most_bytes))
         if version >= 7:
             out.empty_array()  # the partitions to drop from a session
         if version >= 11:
@@ -78,13 +80,13 @@ class FetchRequest(Request[dict[Partition, FetchedBytes]]):
         reader.unpack(">i")  # the throttle
         code, _session = reader.unpack(">hi") if reader.version >= 7 else (0, 0)
         if code:
-            return dict.fromkeys(self._positions, FetchedBytes(code))
+            return dict.fromkeys(self.positions, FetchedBytes(code))
         return {p: answer for own in reader.array(self._topic) for p, answer in own}
 
     def _topic(self, reader: Reader) -> list[tuple[Partition, FetchedBytes]]:
         if reader.version >= _BY_ID:
             (topic_id,) = reader.unpack("16s")
-            topic = next(name for name, known in self._ids.items() if known == topic_id)
+            topic = next(name for name, known in self.topic_ids.items() if known == topic_id)
         else:
             topic = reader.text()
         return [(Partition(topic, number), answer) for number, answer in reader.array(_partition)]

@@ -14,7 +14,7 @@ from aiokafka import errors
 from ...engine.sources import Answer
 from ...engine.step import SLICE_RECORDS
 from ...schemas.errors import Unavailable
-from ..ports import CATCH_UP_BYTES, FETCH_BYTES, Fetched, Partition
+from ..ports import CATCH_UP_BYTES, FETCH_BYTES, NO_ALLOWANCES, Fetched, Partition
 from .cluster import UNKNOWN_TOPIC_ID, Channel, Cluster
 from .fetching import FetchedBytes, FetchRequest
 from .metadata import Address, Metadata, MetadataRequest
@@ -24,6 +24,8 @@ from .unpacking import Committed
 log = logging.getLogger(__name__)
 
 LONG_POLL_MS = 2000
+# While a partition is paused. To cut a poll short when it resumes would cost a new connection.
+BRIEF_POLL_MS = 50
 RETRY_S = 0.25
 
 _RECORDS_A_READ = 10_000
@@ -40,19 +42,14 @@ class _Poll(NamedTuple):
     task: asyncio.Task[list[_Answer]]
     positions: dict[Partition, int]
     is_large: bool
+    is_brief: bool
 
 
 async def read(cluster: Cluster, partition: Partition, offset: int, topic_id: bytes) -> Fetched:
     (leader,) = await cluster.by_leader({partition: offset})
     try:
-        answers = await _fetch(
-            cluster.control,
-            leader,
-            {partition: offset},
-            {partition.topic: topic_id},
-            0,
-            FETCH_BYTES,
-        )
+        request = FetchRequest({partition: offset}, {partition.topic: topic_id}, 0, FETCH_BYTES)
+        answers = await _fetch(cluster.control, leader, request)
     except Unavailable:
         cluster.directory.forget(partition.topic)
         raise
@@ -81,9 +78,11 @@ class KafkaReader:
         wait_s: float,
         wake: asyncio.Future[None] | None,
         behind: Collection[Partition] = (),
+        allowances: Mapping[Partition, int] = NO_ALLOWANCES,
     ) -> Iterator[Fetched]:
-        ahead = {self._leader(partition) for partition in behind} - {None}
-        self._start_polls(positions, ahead)
+        positions = {p: offset for p, offset in positions.items() if allowances.get(p) != 0}
+        ahead = {self._leader(partition) for partition in behind if partition in positions} - {None}
+        self._start_polls(positions, ahead, allowances)
         if ahead:
             await asyncio.wait([self._polls[leader].task for leader in ahead], timeout=wait_s)
         elif wait_s and not any(poll.task.done() for poll in self._polls.values()):
@@ -108,7 +107,12 @@ class KafkaReader:
     def _leader(self, partition: Partition) -> Address | None:
         return None if partition in self._troubled else self._cluster.directory.leader(partition)
 
-    def _start_polls(self, positions: Mapping[Partition, int], ahead: set[Address | None]) -> None:
+    def _start_polls(
+        self,
+        positions: Mapping[Partition, int],
+        ahead: set[Address | None],
+        allowances: Mapping[Partition, int],
+    ) -> None:
         """The brokers that are `ahead` of this reader share a large fetch."""
         grouped: dict[Address | None, dict[Partition, int]] = defaultdict(dict)
         # A broker fills its answer in the order asked, so no partition may always be last.
@@ -116,19 +120,21 @@ class KafkaReader:
             grouped[self._leader(partition)][partition] = positions[partition]
         for leader, own in grouped.items():
             poll = self._polls.get(leader)
-            if poll is not None and leader and not poll.task.done() and own != poll.positions:
+            is_long = poll is not None and not poll.is_brief and not poll.task.done()
+            if poll and leader and is_long and not own.items() <= poll.positions.items():
                 # The poll under way would keep the new partitions waiting behind it.
                 poll.task.cancel()
                 self._channel.drop(leader)
                 poll = None
             if poll is None:
                 share = max(CATCH_UP_BYTES // len(ahead) if leader in ahead else 0, FETCH_BYTES)
-                work = (
-                    self._poll(leader, own, self.topic_ids, share)
-                    if leader
-                    else self._find_leaders(own)
+                is_brief = 0 in allowances.values()
+                wait_ms = BRIEF_POLL_MS if is_brief else LONG_POLL_MS
+                request = FetchRequest(own, self.topic_ids, wait_ms, share, allowances)
+                work = self._poll(leader, request) if leader else self._find_leaders(own)
+                self._polls[leader] = _Poll(
+                    asyncio.create_task(work), own, leader in ahead, is_brief
                 )
-                self._polls[leader] = _Poll(asyncio.create_task(work), own, leader in ahead)
 
     async def _find_leaders(self, partitions: Collection[Partition]) -> list[_Answer]:
         topics = {partition.topic for partition in partitions}
@@ -138,17 +144,10 @@ class KafkaReader:
         self._troubled = {p for p in partitions if self._cluster.directory.leader(p) is None}
         return []
 
-    async def _poll(
-        self,
-        leader: Address,
-        positions: dict[Partition, int],
-        topic_ids: Mapping[str, bytes],
-        most_bytes: int,
-    ) -> list[_Answer]:
+    async def _poll(self, leader: Address, request: FetchRequest) -> list[_Answer]:
+        positions, topic_ids = request.positions, request.topic_ids
         try:
-            response = await _fetch(
-                self._channel, leader, positions, topic_ids, LONG_POLL_MS, most_bytes
-            )
+            response = await _fetch(self._channel, leader, request)
         except Unavailable as error:
             log.warning("cannot read: %s", error)
             self._troubled.update(positions)
@@ -168,14 +167,9 @@ class KafkaReader:
 
 
 async def _fetch(
-    channel: Channel,
-    leader: Address,
-    positions: Mapping[Partition, int],
-    topic_ids: Mapping[str, bytes],
-    wait_ms: int,
-    most_bytes: int,
+    channel: Channel, leader: Address, request: FetchRequest
 ) -> dict[Partition, FetchedBytes]:
-    request = FetchRequest(positions, topic_ids, wait_ms, most_bytes)
+    topic_ids = request.topic_ids
     answers: dict[Partition, FetchedBytes] = await channel.send(leader, request)
     read = {p.topic for p, answer in answers.items() if answer.batches and topic_ids.get(p.topic)}
     if request.names_ids or not read:

@@ -8,7 +8,7 @@ from google_crc32c import value as crc32c
 from librt.strings import read_i16_be, read_i32_be, read_i64_be, read_u32_be
 from mypy_extensions import mypyc_attr
 
-from ...engine.records import Record
+from ...engine.records import BY_BROKER, BY_PRODUCER, Record
 from ...engine.varints import Reader
 from ...schemas.errors import Unavailable
 from ...schemas.limits import MIB
@@ -45,7 +45,8 @@ class Packed:
         self.first_offset = first_offset
         self.attributes = int(read_i16_be(body, 0))
         self.next_offset = first_offset + int(read_i32_be(body, 2)) + 1
-        self.at = int(read_i64_be(body, 14))
+        self._first_at = int(read_i64_be(body, 6))
+        self._appended_at = int(read_i64_be(body, 14))
         self.producer_id = int(read_i64_be(body, 22))
         self.count = int(read_i32_be(body, 36))
         self._body = body
@@ -60,12 +61,14 @@ class Packed:
         length = reader.read_number()
         end = reader.at + length
         reader.at += 1  # its attributes
-        reader.read_number()  # its own time
+        delay_ms = int(reader.read_number())
         offset = self.first_offset + int(reader.read_number())
         key, value, headers = reader.read_bytes(), reader.read_bytes(), reader.read_headers()
         reader.at = end
-        exact_time = self.attributes & _LOG_APPEND_TIME != 0
-        return Record(topic, origin, offset, self.at, key, value, headers, exact_time)
+        if self.attributes & _LOG_APPEND_TIME:
+            return Record(topic, origin, offset, self._appended_at, key, value, headers, BY_BROKER)
+        at = self._first_at + delay_ms
+        return Record(topic, origin, offset, at, key, value, headers, BY_PRODUCER)
 
     def records(self) -> list[Record]:
         reader = self.open()

@@ -67,9 +67,9 @@ class RedisView:
         flat = await self._run("sizes")
         return dict(zip(flat[::2], flat[1::2], strict=True))
 
-    async def overdue(self, until: int) -> list[bytes]:
-        indexes: list[bytes] = await self._run("overdue", until)
-        return indexes
+    async def standing(self, key: bytes, until: int) -> tuple[bytes | None, dict[bytes, int]]:
+        value, flat = await self._run("standing", key, until)
+        return value, dict(zip(flat[::2], flat[1::2], strict=True))
 
     def _reading(self) -> Command:
         return Command(b"HMGET", self._state, *STATUS)
@@ -94,9 +94,13 @@ class RedisView:
 
 
 class RedisCopy(RedisView):
-    position = 0
-    next_due = NEVER
-    _token = b"unclaimed"
+    def __init__(
+        self, server: RedisServer, prefix: str, kind: WorkerKind, shard: int, deployment: str
+    ) -> None:
+        super().__init__(server, prefix, kind, shard, deployment)
+        self.position = 0
+        self.dues: dict[bytes, int] = {}
+        self._token = b"unclaimed"
 
     async def claim(self) -> Claim:
         self._token = secrets.token_hex(8).encode()
@@ -108,7 +112,8 @@ class RedisCopy(RedisView):
     async def wipe(self, now_ms: int) -> None:
         wipe = script("wipe", self._base, self._token, self._deployment, now_ms)
         await self._write(self._reading(), lambda _: [wipe])
-        self.position, self.next_due, self._table = 0, NEVER, Table()
+        self.position, self._table = 0, Table()
+        self.dues.clear()
 
     async def store(self, changes: Changes, position: int, complete_at_ms: int | None) -> None:
         update = Update(self._state, self._base + b":due:", changes, self._table)
@@ -125,8 +130,15 @@ class RedisCopy(RedisView):
                 update.state.set(b".completeAt", b"%d" % complete_at_ms)
             return [*update.packed(), script("reindex", self._base, *update.indexes)]
 
-        self.next_due = await self._write(reading, commands)
+        for index, due in zip(update.indexes, await self._write(reading, commands), strict=True):
+            if due is None:
+                self.dues.pop(index, None)
+            else:
+                self.dues[index] = due
         self.position, self._table = position, table
+
+    async def load_dues(self) -> None:
+        self.dues |= (await self.standing(b"", NEVER))[1]
 
     async def due(self, untils: Mapping[bytes, int], limit: int) -> list[DueEntry]:
         bounds: list[Any] = list(chain.from_iterable(untils.items()))

@@ -105,7 +105,7 @@ def markers(bench):
         ]
         for copy in copies:
             await copy.claim()
-        marker = encode_marker(BytesWriter(), 2**42, "merged", 1, 2**40, b"")
+        marker = encode_marker(BytesWriter(), "merged", 1, b"", 2**40, 2**40, 2**42)
 
         async def store(copy, first):
             keys = (ttl_key(slot_key("checkout", b"%d" % n)) for n in range(first, first + 1000))

@@ -13,11 +13,13 @@ from ...schemas.commands import Command, Reply, parse_command
 from ...schemas.jsontext import dumps
 from ...schemas.topics import Topics
 from ..records import home
-from ..state import due_at
+from ..state import due_at, expiry_of
 from ..step import FULL_STEP_BYTES, Loads, Step
+from ..timekeeper import Timekeeper
 from . import stored
-from .answers import Answers, fail, fingerprint, reply_to, scope_key
+from .answers import REMEMBER_MS, Answers, fail, fingerprint, reply_to, scope_key
 from .folds import Refused
+from .hops import END_GRACE_MS, ORDERED_APART_MS
 from .merges import Merges
 from .stored import (
     Answer,
@@ -32,9 +34,6 @@ from .stored import (
     Ticket,
 )
 from .values import Values, value_of
-
-# An `end` that was sent just after a `start` may be appended just before it, on another partition.
-END_GRACE_MS = 200
 
 
 def keys_of_command(command: Command) -> list[bytes]:
@@ -64,8 +63,9 @@ def keys_of_message(message: Message) -> list[bytes]:
 
 
 class Machine:
-    def __init__(self, step: Step, topics: Topics) -> None:
+    def __init__(self, step: Step, topics: Topics, keeper: Timekeeper | None) -> None:
         self._step = step
+        self._keeper = keeper
         self.answers = Answers(step, topics)
         self.merges = Merges(step)
         self._values = Values(step, topics)
@@ -84,6 +84,8 @@ class Machine:
                         )
                     yield from self._repeat(command, envelope, first)
                     return
+            if command.op in ("merge", "stop", "abort"):
+                yield from self._stop_if_long_idle(str(command.merge_id), envelope.at)
             match command.op:
                 case "start":
                     self.merges.start(str(command.merge_id), command, envelope)
@@ -135,9 +137,7 @@ class Machine:
                 while not (yield from self.end_flow(message)):
                     pass
             case EndFlow():
-                # Due, and not done at once, so that it overtakes no value that is still on its way.
-                key = stored.end_key(message.ticket.id)
-                self._step.schedule(key, due_at(message.at), stored.encode(message))
+                yield from self._receive_end(message)
             case Progress():
                 self._count(message)
 
@@ -155,12 +155,29 @@ class Machine:
             end.number = number + 1
             if (merge := self.merges.require(merge_id)).started_at <= end.at:
                 end.stopped += 1
-                yield from self.stop_by_itself(merge_id, merge, end.at, end.ticket)
+                at = min(end.at, merge.touched_at + merge.idle_ms)
+                yield from self.stop_by_itself(merge_id, merge, at, end.ticket)
             if self._step.size > FULL_STEP_BYTES:
                 break
         if not found:
             yield from self._send(Progress(end.ticket.id, 1, end.stopped), end.ticket.shard)
         return not found
+
+    def _receive_end(self, end: EndFlow) -> Loads:
+        """Unless all before it has been seen, it is only due, and overtakes no value on its way."""
+        step, keeper = self._step, self._keeper
+        while keeper and end.at <= keeper.own_ms("merges") and step.size <= FULL_STEP_BYTES:
+            if (yield from self.end_flow(end)):
+                return
+        step.schedule(stored.end_key(end.ticket.id), due_at(end.at), stored.encode(end))
+        if keeper:
+            keeper.note_due(stored.ENDS_INDEX, due_at(end.at))
+
+    def _stop_if_long_idle(self, merge_id: str, at: int) -> Loads:
+        """In a backlog, a command can reach a merge before the timer that preceded it has fired."""
+        merge = self.merges.find(merge_id)
+        if merge and (idle_at := merge.touched_at + merge.idle_ms) + ORDERED_APART_MS <= at:
+            yield from self.stop_by_itself(merge_id, merge, idle_at)
 
     def _require_merge(self, command: Command, reply: Reply) -> Merge:
         merge = self.merges.require(str(command.merge_id))
@@ -182,6 +199,9 @@ class Machine:
         if first.value_name is None:
             self.answers.publish(command.home_key, first.reply, envelope.headers)
         else:
+            # It must not reach the value before the first `stop` does, whose time may be the later.
+            first_at = expiry_of(self._step.require(scope_key(command))) - REMEMBER_MS
+            envelope.at = max(envelope.at, first_at)
             recall = Recall(envelope, str(command.merge_id), str(command.command_id))
             yield from self._send_home(recall, first.value_name)
 

@@ -7,13 +7,16 @@ from ...schemas.commands import Command, parse_command, refusal
 from ...schemas.errors import Invalid
 from ...schemas.jsontext import dumps
 from ...schemas.topics import Topics
+from ..queues import IN_TURN
 from ..records import Output, Record, home
 from ..state import time_of
-from ..step import FULL_STEP_BYTES, DueEntry, Loads, Migration, Step
-from . import stored
+from ..step import FULL_STEP_BYTES, DueEntry, Loads, Migration, Queued, Step
+from ..timekeeper import UNBOUND, Timekeeper
+from . import hops, stored
 from .answers import correlation
+from .hops import Hop, Queues
 from .machine import Machine, keys_of_command, keys_of_message
-from .stored import Envelope, Message
+from .stored import EndFlow, Envelope, Message, Recall, Settle
 
 
 class _AtHome(NamedTuple):
@@ -26,14 +29,28 @@ class _Elsewhere(NamedTuple):
     envelope: Envelope
 
 
+_Routed = _AtHome | _Elsewhere | Output | Message
+# About what a command takes in a queue, besides its text.
+_QUEUED_BYTES = 50
+
+
 class AccumulatorRules:
-    def __init__(self, topics: Topics) -> None:
+    """With no timekeeper, they take every command at once."""
+
+    def __init__(self, topics: Topics, keeper: Timekeeper | None = None) -> None:
         self._topics = topics
+        self._keeper = keeper
 
     def take(self, step: Step, records: list[Record]) -> Loads:
-        machine = Machine(step, self._topics)
+        keeper = self._keeper
+        machine = Machine(step, self._topics, keeper)
+        queues = None if keeper is None else Queues(step, keeper)
         routed = [self._route(step, record) for record in records]
-        needs = [_keys(item) for item in routed]
+        # Those that will have to wait need no state yet.
+        needs = [
+            [] if queues and _waits_at(queues, record, item) else _keys(item)
+            for record, item in zip(records, routed, strict=True)
+        ]
         wanted = list({key: None for keys in needs for key in keys})
         yield from step.prefetch(wanted)
         complete = len(step.loaded) == len(wanted)
@@ -42,7 +59,10 @@ class AccumulatorRules:
                 break
             if not complete:
                 yield from step.need(keys)
-            if isinstance(item, _AtHome):
+            if queues and (turn := _waits_at(queues, record, item)):
+                message = stored.encode(item.envelope if isinstance(item, _AtHome) else item)
+                queues.add(*turn, record, message, is_in_turn=record.topic == IN_TURN)
+            elif isinstance(item, _AtHome):
                 yield from machine.execute(*item, record.source if item.command.op == "end" else "")
             elif isinstance(item, _Elsewhere):
                 step.forward(item.shard, stored.encode(item.envelope))
@@ -52,9 +72,18 @@ class AccumulatorRules:
                 yield from machine.receive(item)
             step.taken += 1
         machine.merges.write_back()
+        if keeper and queues:
+            queues.write_back()
+            for record in records[: step.taken]:
+                if record.topic == self._topics.commands:
+                    size = _QUEUED_BYTES + len(record.value or b"")
+                    keeper.note_queued(record.origin, UNBOUND, size)
+
+    def settle_ties(self, queued: list[Queued]) -> None:
+        """The sort keys say it all."""
 
     def fire(self, step: Step, due: Sequence[DueEntry]) -> Loads:
-        machine = Machine(step, self._topics)
+        machine = Machine(step, self._topics, self._keeper)
         yield from step.prefetch([key for _, key in due])
 
         def started(entry: DueEntry) -> tuple[int, ...]:
@@ -79,10 +108,24 @@ class AccumulatorRules:
     def migrations(self) -> list[Migration]:
         return []
 
-    def nodes_feeding(self, index: bytes) -> list[str]:
-        return []
+    def limit_ms(self, index: bytes) -> int:
+        keeper = self._require_keeper()
+        for hop, queue in hops.QUEUES.items():
+            if index == queue:
+                return hops.turns_ms(keeper, hop)
+        return hops.timers_ms(keeper)
 
-    def _route(self, step: Step, record: Record) -> _AtHome | _Elsewhere | Output | Message:
+    def settled_ms(self) -> int:
+        return self._require_keeper().own_ms("values")
+
+    def reach_ms(self, group: str) -> int:
+        return self.settled_ms()
+
+    def _require_keeper(self) -> Timekeeper:
+        assert self._keeper is not None, "rules with no timekeeper wait for nothing"
+        return self._keeper
+
+    def _route(self, step: Step, record: Record) -> _Routed:
         if record.topic != self._topics.commands:
             message = stored.decode_message.decode(record.value or b"")
             return (
@@ -102,7 +145,23 @@ class AccumulatorRules:
         return _AtHome(command, envelope) if shard == step.shard else _Elsewhere(shard, envelope)
 
 
-def _keys(item: _AtHome | _Elsewhere | Output | Message) -> list[bytes]:
+def _waits_at(queues: Queues, record: Record, item: _Routed) -> tuple[Hop, int] | None:
+    """The hop at which it must wait for its turn, if any, and its time."""
+    hop: Hop | None
+    if isinstance(item, _AtHome):
+        hop, at = hops.hop_of(item.command), item.envelope.at
+    elif isinstance(item, Settle | EndFlow):
+        hop, at = "values" if isinstance(item, Settle) else "merges", item.at
+    elif isinstance(item, Recall):
+        hop, at = "values", item.envelope.at
+    else:
+        return None
+    if hop is None or not queues.must_wait(hop, at, is_in_turn=record.topic == IN_TURN):
+        return None
+    return hop, at
+
+
+def _keys(item: _Routed) -> list[bytes]:
     if isinstance(item, _AtHome):
         return keys_of_command(item.command)
     return [] if isinstance(item, _Elsewhere | Output) else keys_of_message(item)

@@ -6,6 +6,7 @@
 | `M` NUL mergeId         | an open `Merge`; due when it has been idle too long                 |
 | `f` digest              | the `Flow` of an execution, and after it a number: one of its merges|
 | `E` NUL ticket          | an `EndFlow` that waits until all before it has been seen           |
+| `Q` hop NUL ...         | a run of messages that wait for their turn (`queues.py`)            |
 | `t` ticket              | the `PendingEnd` of an `end` that has not been answered             |
 | `m` digest              | a mergeId that has been used, or a commandId's `Answer`             |
 
@@ -18,7 +19,7 @@ from ..records import Headers
 from ..state import DUE_BYTES, ttl_key
 from .folds import Fold
 
-VALUES_INDEX = b"V"
+VALUES_INDEX, MERGES_INDEX, ENDS_INDEX = b"V", b"M", b"E"
 
 
 class _Stored(Struct, array_like=True, tag_field="format"):

@@ -12,9 +12,9 @@ from ...schemas.limits import MAX_EVENT_BYTES
 from ...schemas.parsing import parse_event
 from ..nodes.bindings import InputKey
 from ..nodes.catalog import Catalog
-from ..records import Output, Record, rejection
+from ..records import BY_PRODUCER, MOVED, Output, Record, rejection
 from .forwards import Forward, decode_forward, encode_forward
-from .slots import Slot
+from .slots import NodeView, Slot
 
 
 @final
@@ -22,7 +22,8 @@ from .slots import Slot
 class Arrival:
     """`node_id` is the merge node's. `name` and `index` are the branch's, and `count` its join's."""
 
-    # Given at its home.
+    # Given when it is routed, the slot only if its join takes it now.
+    node: NodeView
     slot: Slot
 
     def __init__(
@@ -55,6 +56,17 @@ class Arrival:
         self.is_offer = False
         # From format 1 alone, which sent one arrival for each definition: the one that made this.
         self.definition: bytes | None = None
+        # Its subscription's, which orders the events of one record.
+        self.ordinal = 0
+        # The rest is not stored: the path at which its time was found, whether that time was moved
+        # from the "past" or the "future", and the message that it was unpacked from.
+        self.time_path = ""
+        self.moved_from = ""
+        self.packed = b""
+        # Given when it is routed: whence it came, its home, and whether its join takes it now.
+        self.came_by = 0
+        self.shard = 0
+        self.is_at_once = False
 
 
 def arrival(record: Record, event: Event, key: InputKey | None = None) -> Arrival:
@@ -75,11 +87,13 @@ def arrival(record: Record, event: Event, key: InputKey | None = None) -> Arriva
 
 def pack(arrived: Arrival) -> bytes:
     a, r = arrived, arrived.record
+    if a.packed:
+        return a.packed
     # Most producers write the payload last.
     start = (r.value or b"").rindex(a.payload)
     return encode_forward(
         Forward(
-            (r.topic, r.origin, r.offset, r.at, r.key, r.value, r.headers, r.exact_time),
+            (r.topic, r.origin, r.offset, r.at, r.key, r.value, r.headers, r.timed_by),
             a.node_id,
             a.execution.decode(),
             a.type,
@@ -93,6 +107,7 @@ def pack(arrived: Arrival) -> bytes:
             a.input,
             a.is_offer,
             a.definition,
+            a.ordinal,
         )
     )
 
@@ -101,14 +116,23 @@ def unpack(message: bytes) -> Arrival:
     # One call, where compiled code would look each field up by its name.
     fields = astuple(decode_forward(message))
     row, node_id, execution, kind, name, index, status, count, start, end = fields[:10]
-    topic, origin, offset, at, key, value, headers, exact_time = row
-    record = Record(topic, origin, offset, at, key, value, headers, exact_time)
+    topic, origin, offset, at, key, value, headers, timed_by = row
+    record = Record(topic, origin, offset, at, key, value, headers, int(timed_by))
     payload = record.value[start:end] if record.value else b""
     arrived = Arrival(
         record, node_id, execution.encode(), kind, name, index, status, count, payload, None
     )
-    arrived.version, arrived.input, arrived.is_offer, arrived.definition = fields[10:]
+    arrived.version, arrived.input, arrived.is_offer, arrived.definition = fields[10:14]
+    arrived.ordinal, arrived.packed = fields[14], message
     return arrived
+
+
+def move(arrived: Arrival, to_ms: int) -> None:
+    """Count it from another time than its producer gave it."""
+    record = arrived.record
+    if record.timed_by == BY_PRODUCER:
+        arrived.moved_from = "past" if record.at < to_ms else "future"
+    record.at, record.timed_by, arrived.packed = to_ms, MOVED, b""
 
 
 def read_event(record: Record) -> Event:

@@ -6,7 +6,7 @@ that, and reads the record again by its own definition. So a join never gets one
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Final, final
 
 from ...schemas.errors import Invalid
 from ...schemas.events import Event
@@ -16,14 +16,30 @@ from ..nodes.bindings import Binding
 from ..nodes.catalog import Catalog
 from ..nodes.plan import Plan
 from ..nodes.subscriptions import Subscription
-from ..records import Output, Record
-from .arrivals import Arrival, arrival, check_envelope, refusal
+from ..records import BY_BROKER, BY_PRODUCER, BY_READER, Output, Record
+from ..watermarks import SKEW_MS, counts_from_reading
+from .arrivals import Arrival, arrival, check_envelope, move, refusal
 
 Document = dict[str, Any]
 
+# A worker only estimates the brokers' clock, and must not take a punctual record for one from the future.
+FUTURE_MS: Final = 1000
+
+
+@final
+class Present:
+    """When a worker reads, and each partition's drift. Records from a file are read with none."""
+
+    def __init__(self, now_ms: int, drifts: dict[str, int]) -> None:
+        self.now_ms = now_ms
+        self.drifts = drifts
+
 
 def read_bound(
-    catalog: Catalog, record: Record, subscriptions: Sequence[Subscription]
+    catalog: Catalog,
+    record: Record,
+    subscriptions: Sequence[Subscription],
+    present: Present | None = None,
 ) -> list[Arrival | Output]:
     """The arrivals and dead letters that a record makes: none, one or several."""
     if record.value is None or not subscriptions:
@@ -38,15 +54,17 @@ def read_bound(
                 if unreadable:
                     raise unreadable
                 execution = binding.execution(document)
-                made.append(_event(record, node_id, execution, binding, document))
+                event = _event(record, node_id, execution, binding, document)
+                made.append(_timed(event, subscription, binding, document, present))
                 reached.add(execution)
         except Invalid as problem:
             branch = subscription.input.branch
             made.append(refusal(catalog, record, problem, node_id, execution, branch))
         for old in subscription.old:
             if not unreadable and (found := _execution(old, document)) and found not in reached:
+                offer = _offer(record, subscription, found)
+                made.append(_timed(offer, subscription, old, document, present))
                 reached.add(found)
-                made.append(_offer(record, subscription, found))
     return made
 
 
@@ -61,10 +79,43 @@ def read_again(plan: Plan, arrived: Arrival) -> Arrival | None:
     return again
 
 
+def _timed(
+    arrived: Arrival,
+    subscription: Subscription,
+    binding: Binding,
+    document: Document,
+    present: Present | None,
+) -> Arrival:
+    """Give it the time that its binding finds. Its home may still move that on."""
+    record, timing = arrived.record, binding.timing
+    arrived.ordinal, arrived.time_path = subscription.ordinal, binding.time_path
+    if arrived.time_path:
+        arrived.record = record.timed(binding.time(document), BY_PRODUCER)
+    elif present is None or (record.timed_by == BY_BROKER and timing.time_from != "read"):
+        return arrived
+    elif record.at < 0 or counts_from_reading(timing, present.drifts.get(record.origin, 0)):
+        # Below 0, a record has no timestamp.
+        arrived.record = record.timed(present.now_ms, BY_READER)
+        return arrived
+    else:
+        arrived.record = record.timed(record.at, BY_PRODUCER)
+    if present is not None:
+        earliest_ms = min(subscription.began_ms, present.now_ms) - SKEW_MS - timing.grace_ms
+        if arrived.record.at > present.now_ms + FUTURE_MS:
+            move(arrived, present.now_ms)
+        elif arrived.record.at < earliest_ms:
+            move(arrived, earliest_ms)
+    return arrived
+
+
 def _execution(binding: Binding, document: Document) -> str | None:
     """A record that does not fit an old definition is no news, as that has been replaced."""
     try:
-        return binding.execution(document) if binding.wants(document) else None
+        if not binding.wants(document):
+            return None
+        if binding.time_path:
+            binding.time(document)
+        return binding.execution(document)
     except Invalid:
         return None
 

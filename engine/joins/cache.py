@@ -56,7 +56,7 @@ class JoinCache:
             slot.is_read = True
             if (value := self._step.loaded[slot.key]) is not None:
                 slot.was_stored = True
-                slot.join, slot.queue = decode_slot(value)
+                slot.join, slot.held = decode_slot(value)
                 if slot.join is not None:
                     slot.was_paged, slot.stored_version = slot.join.pages > 0, slot.join.version
         return slot
@@ -109,9 +109,9 @@ class JoinCache:
             if slot.node.is_bound:
                 self._count_join(slot.node, slot.stored_version, -1)
                 self._count_join(slot.node, 0 if slot.join is None else slot.join.version, 1)
-            if slot.join is not None or slot.queue is not None:
+            if slot.join is not None or slot.held is not None:
                 changes[slot.key] = encode_slot(
-                    self._step.scratch(), self._due(slot), slot.join, slot.queue
+                    self._step.scratch(), self._due(slot), slot.join, slot.held
                 )
             elif slot.was_stored:
                 changes[slot.key] = None

@@ -1,4 +1,4 @@
-"""An arrival as it is stored: in an inbox on its way to its home, or held back there.
+"""An arrival as it is stored: in an inbox on its way to its home, or queued or held there.
 
 Field order is the format. A later release may add fields, with defaults, at the end.
 """
@@ -9,8 +9,8 @@ from ...schemas.events import Status
 from ..nodes.bindings import InputKey
 from ..records import Headers
 
-# Topic, origin, offset, time, key, value, headers, and whether a broker set that time.
-_Record = tuple[str, str, int, int, bytes | None, bytes | None, Headers, bool]
+# Topic, origin, offset, time, key, value, headers, and who set that time.
+_Record = tuple[str, str, int, int, bytes | None, bytes | None, Headers, int | bool]
 
 
 class _Forward(Struct, array_like=True, tag_field="format", forbid_unknown_fields=True, gc=False):
@@ -34,6 +34,7 @@ class Forward(_Forward, tag=2):
     input: InputKey | None
     is_offer: bool
     definition: bytes | None
+    ordinal: int
 
 
 class _Format1(_Forward, tag=1):
@@ -50,4 +51,4 @@ def decode_forward(message: bytes) -> Forward:
         return found
     key, definition = found.read_as or (None, None)
     shared = {name: getattr(found, name) for name in _Forward.__struct_fields__}
-    return Forward(**shared, version=0, input=key, is_offer=False, definition=definition)
+    return Forward(**shared, version=0, input=key, is_offer=False, definition=definition, ordinal=0)

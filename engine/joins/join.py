@@ -72,7 +72,7 @@ class Join:
 
 @final
 @mypyc_attr(acyclic=True)
-class Queue:
+class Held:
     """Events of this join are held back, and later ones must not overtake them."""
 
     def __init__(self, since: int, length: int = 0, serial: int = 0) -> None:

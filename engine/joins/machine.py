@@ -2,8 +2,8 @@
 
     none --event--> waiting --verdict, cancel, release or deadline--> marker --expiry--> none
 
-Kafka may bring an event before an earlier one from another partition, and before a deadline that
-preceded it has been judged. So an event past a deadline ends nothing: it is *held*, as an entry that
+An event may come before a deadline that preceded it has been judged, and while one that was on time is
+still unread. So an event past a deadline ends nothing: it is *held*, as an entry that
 is due at its own time, and takes its turn when all that came before has been seen.
 """
 
@@ -18,21 +18,21 @@ from ...schemas.results import Outcome
 from ..nodes.bindings import InputKey
 from ..nodes.catalog import Catalog
 from ..nodes.plan import Plan
-from ..records import Output, Record, header, rejection, trace_headers
-from ..state import due_at, unexpired
+from ..records import BY_READER, Output, Record, header, rejection, trace_headers
+from ..state import due_at
 from ..step import JoinSpan, Loads, Stats, Step
 from . import admission
 from .admission import Refusal
 from .arrivals import Arrival, arrival, pack
 from .cache import PAGE_BYTES, JoinCache
-from .join import Join, Queue
+from .join import Held, Join
 from .results import OUTGROWN, Ending, as_event, build_result
 from .slots import Slot
 from .stored import (
     branch_key,
-    decode_marker,
     encode_marker,
     held_key,
+    marker_at,
 )
 from .verdict import verdict
 from .versions import Unclaimed, for_opening, for_waiting
@@ -69,8 +69,8 @@ class Machine:
                 return
             arrived = own
         else:
-            body = unexpired(self._step.get(slot.marker_key), arrived.record.at)
-            opening = for_opening(self._catalog, arrived, decode_marker(body) if body else None)
+            ended = marker_at(self._step.get(slot.marker_key), arrived.record.at)
+            opening = for_opening(self._catalog, arrived, ended)
             if not isinstance(opening, Plan):
                 self._turn_away(arrived, opening)
                 return
@@ -96,12 +96,12 @@ class Machine:
 
     def resume_held(self, arrived: Arrival) -> Loads:
         slot = self.cache.read(arrived.slot)
-        assert slot.queue is not None, "a held event has no queue"
-        slot.queue.since = arrived.record.at
-        slot.queue.length -= 1
+        assert slot.held is not None, "a held event is not noted in its slot"
+        slot.held.since = arrived.record.at
+        slot.held.length -= 1
         self._step.count_waiting(arrived.node_id, arrived.version, -1)
-        if not slot.queue.length:
-            slot.queue = None
+        if not slot.held.length:
+            slot.held = None
         slot.has_changed = True
         yield from self.arrive(arrived)
 
@@ -152,33 +152,37 @@ class Machine:
 
     def _must_wait(self, arrived: Arrival, slot: Slot) -> bool:
         record = arrived.record
-        if not record.exact_time:
+        if record.timed_by == BY_READER:
             return False
         if slot.join is not None and _is_overdue(slot.join, record.at):
             return True
         if record.at <= self.settled_ms:
             return False
-        if slot.queue is not None and slot.queue.since <= record.at:
+        if slot.held is not None and slot.held.since <= record.at:
             return True
         # A timeout upstream would reach this join first.
         for name in slot.node.above:
             above = self.cache.relative(slot, name)
             if above.join is not None and _is_overdue(above.join, record.at):
                 return True
-            if above.queue is not None and above.queue.since <= record.at:
+            if above.held is not None and above.held.since <= record.at:
                 return True
         return False
 
     def _hold(self, arrived: Arrival, slot: Slot) -> None:
         step, record, node_id = self._step, arrived.record, arrived.node_id
-        queue = slot.queue = slot.queue or Queue(record.at)
-        queue.since = min(queue.since, record.at)
-        queue.length += 1
-        queue.serial += 1
+        held = slot.held = slot.held or Held(record.at)
+        held.since = min(held.since, record.at)
+        held.length += 1
+        # The serials keep the order in which one execution's events came, throughout its chain.
+        for name in slot.node.linked:
+            if (other := self.cache.relative(slot, name).held) is not None:
+                held.serial = max(held.serial, other.serial)
+        held.serial += 1
         self._step.count_waiting(arrived.node_id, arrived.version, 1)
         slot.has_changed = True
         packed = pack(arrived)
-        key = held_key(node_id, record.offset, slot.marker_key, queue.serial)
+        key = held_key(node_id, held.serial, slot.marker_key)
         step.schedule(key, due_at(record.at), packed)
         step.size += len(packed)
 
@@ -236,7 +240,7 @@ class Machine:
         _count(step.stats, slot, plan, join, ending)
         slot.join, slot.has_changed = None, True
         step.changes[slot.marker_key] = encode_marker(
-            step.scratch(), at + plan.remember_ms, outcome, plan.version, step.now_ms, key
+            step.scratch(), outcome, plan.version, key, at, step.now_ms, plan.remember_ms
         )
         if ending.error == OUTGROWN:
             self._return_reports(plan, key.decode(), join)
@@ -246,7 +250,7 @@ class Machine:
             record = Record("", f"node:{plan.id}", 0, at, key, dumps(event), join.trace or ())
             if cause is not None:
                 record.origin, record.offset = cause.origin, cause.offset
-                record.exact_time = cause.exact_time
+                record.timed_by = cause.timed_by
             link = InputKey("branch", plan.id, None)
             arrived = arrival(record, event, link)
             arrived.slot = self.cache.relative(slot, name)

@@ -6,26 +6,32 @@ from typing import final
 from ...schemas.errors import Invalid
 from ..nodes.catalog import Catalog
 from ..nodes.subscriptions import Subscription
-from ..records import Output, Record, home
+from ..queues import IN_TURN, is_queue, queue_index
+from ..records import Output, Record
 from ..state import DUE_BYTES, time_of
-from ..step import FULL_STEP_BYTES, DueEntry, Loads, Migration, Step
-from .arrivals import Arrival, arrival, invalid_event, pack, read_event, unpack
+from ..step import FULL_STEP_BYTES, DueEntry, Loads, Migration, Queued, Step
+from ..timekeeper import UNBOUND, Timekeeper
+from .arrivals import Arrival, arrival, invalid_event, read_event, unpack
 from .bound import read_bound
-from .cache import JoinCache
 from .machine import Machine
+from .routing import Router
 from .slots import Slot
 from .stored import is_slot_key, node_of, parts_of, waiting_index
+from .ties import settle_queued
 
-# What a record turns into: an event at home here, one for another shard, or a dead letter.
-Routed = Arrival | tuple[int, bytes] | Output
 # The subscriptions for which a record on a user's topic is new. Left out, it is new to them all.
 Readers = Callable[[Record], Sequence[Subscription]]
 
 
 @final
 class JoinRules:
-    def __init__(self, catalog: Catalog, readers: Readers | None = None) -> None:
+    """With no timekeeper, they take every event at once, and move no time."""
+
+    def __init__(
+        self, catalog: Catalog, keeper: Timekeeper | None = None, readers: Readers | None = None
+    ) -> None:
         self._catalog = catalog
+        self._keeper = keeper
         self._readers = readers
         self._events = catalog.topics.events
         self._inbox = catalog.topics.inbox("join")
@@ -33,7 +39,11 @@ class JoinRules:
     def take(self, step: Step, records: list[Record]) -> Loads:
         machine = Machine(step, self._catalog)
         cache = machine.cache
-        routed, ends = self._route(step, cache, records)
+        router = Router(step, cache, self._events, self._keeper)
+        routed, ends = self._route(router, records)
+        if router.has_met_one_out_of_place:
+            # Nothing is taken until the node log says that its node is ordered.
+            return
         complete = yield from self._preload(step, machine, routed)
         start = 0
         for end in ends:
@@ -43,27 +53,32 @@ class JoinRules:
             ):
                 break
             if not complete:
-                arrivals = [item for item in routed[start:end] if isinstance(item, Arrival)]
-                keys = [key for arrived in arrivals for key in cache.family_keys(arrived.slot)]
+                keys = [
+                    key
+                    for own in _at_once(routed[start:end])
+                    for key in cache.family_keys(own.slot)
+                ]
                 if step.taken and not step.has(keys):
                     break
                 yield from step.need(keys)
             for number in range(start, end):
                 item = routed[number]
-                if isinstance(item, Arrival):
-                    yield from machine.arrive(item)
-                elif isinstance(item, Output):
+                if isinstance(item, Output):
                     step.reject(item)
-                else:
-                    step.forward(item[0], item[1])
+                elif router.dispatch(item):
+                    yield from machine.arrive(item)
             step.taken += 1
             start = end
+        router.write_back()
         cache.write_back()
+
+    def settle_ties(self, queued: list[Queued]) -> None:
+        settle_queued(self._catalog.chains, queued)
 
     def fire(self, step: Step, due: Sequence[DueEntry]) -> Loads:
         machine = Machine(step, self._catalog)
         cache = machine.cache
-        # Held events of one millisecond go in order of offset, whichever nodes they are for.
+        # Held events of one millisecond go in order of their serials, whichever nodes they are for.
         due = sorted(due, key=lambda entry: (entry[0], entry[1].partition(b"\0")[2]))
         yield from step.prefetch([key for _, key in due])
         loaded: list[tuple[int, bytes, Arrival | Slot]] = []
@@ -74,7 +89,8 @@ class JoinRules:
                 loaded.append((moment, key, cache.slot(*parts_of(key))))
             else:
                 held = unpack(step.require(key)[DUE_BYTES:])
-                loaded.append((moment, key, _at_home(cache, held)))
+                held.slot = cache.slot(held.node_id, held.execution)
+                loaded.append((moment, key, held))
         yield from step.need(cache.keys)
         for moment, key, entry in loaded:
             if step.taken and (step.size > FULL_STEP_BYTES or moment >= step.earliest):
@@ -105,8 +121,25 @@ class JoinRules:
             for name, plans in self._catalog.migrations.items()
         ]
 
-    def nodes_feeding(self, index: bytes) -> list[str]:
-        return self._catalog.chains.feeding(node_of(index))
+    def limit_ms(self, index: bytes) -> int:
+        keeper, node_id = self._require_keeper(), node_of(index)
+        wait = keeper.wait_of(node_id)
+        if is_queue(index):
+            return wait.turns_ms
+        # An event goes before a deadline in its own millisecond.
+        chain = self._catalog.chains.whole(node_id)
+        return min(wait.timeouts_ms, min(keeper.earliest_ms(queue_index(n)) for n in chain) - 1)
+
+    def settled_ms(self) -> int:
+        keeper = self._require_keeper()
+        return keeper.wait_for(UNBOUND, keeper.subscriptions.all()).timeouts_ms
+
+    def reach_ms(self, group: str) -> int:
+        return self._require_keeper().wait_of(group).reach.turns_ms
+
+    def _require_keeper(self) -> Timekeeper:
+        assert self._keeper is not None, "rules with no timekeeper wait for nothing"
+        return self._keeper
 
     def _readers_of(self, record: Record) -> Sequence[Subscription]:
         if self._readers is not None:
@@ -114,23 +147,25 @@ class JoinRules:
         return self._catalog.subscriptions().by_topic.get(record.topic, [])
 
     def _route(
-        self, step: Step, cache: JoinCache, records: list[Record]
-    ) -> tuple[list[Routed], list[int]]:
+        self, router: Router, records: list[Record]
+    ) -> tuple[list[Arrival | Output], list[int]]:
         """All that the records turn into, and where each record's share of that ends."""
-        routed: list[Routed] = []
+        routed: list[Arrival | Output] = []
         ends: list[int] = []
         copied_bytes = 0
         for record in records:
             if record.topic == self._events:
                 try:
-                    routed.append(_routed(step, cache, arrival(record, read_event(record))))
+                    routed.append(router.from_source(arrival(record, read_event(record))))
                 except Invalid as problem:
                     routed.append(invalid_event(self._catalog, record, problem))
             elif record.topic == self._inbox:
-                routed.append(_at_home(cache, unpack(record.value or b"")))
+                routed.append(router.from_inbox(unpack(record.value or b"")))
+            elif record.topic == IN_TURN:
+                routed.append(router.from_queue(unpack(record.value or b"")))
             else:
-                made = read_bound(self._catalog, record, self._readers_of(record))
-                routed += [m if isinstance(m, Output) else _routed(step, cache, m) for m in made]
+                made = read_bound(self._catalog, record, self._readers_of(record), router.present)
+                routed += [m if isinstance(m, Output) else router.from_source(m) for m in made]
                 # Many nodes may read one record, and each gets a copy.
                 copied_bytes += len(made) * len(record.value or b"")
             ends.append(len(routed))
@@ -139,7 +174,7 @@ class JoinRules:
         return routed, ends
 
     def _preload(
-        self, step: Step, machine: Machine, routed: list[Routed]
+        self, step: Step, machine: Machine, routed: list[Arrival | Output]
     ) -> Generator[list[bytes], None, bool]:
         """Ask for all that the events need, in a round trip or two. True if the store gave it all."""
         cache = machine.cache
@@ -147,23 +182,12 @@ class JoinRules:
         if len(step.loaded) < len(cache.keys):
             return False
         branch_keys: list[bytes] = []
-        for item in routed:
-            if isinstance(item, Arrival) and cache.read(item.slot).was_paged:
-                branch_keys += machine.branch_keys(item)
+        for arrived in _at_once(routed):
+            if cache.read(arrived.slot).was_paged:
+                branch_keys += machine.branch_keys(arrived)
         yield from step.need(branch_keys)
         return True
 
 
-def _routed(step: Step, cache: JoinCache, arrived: Arrival) -> Routed:
-    """For one that has just been read."""
-    shard = home(arrived.execution, step.shards)
-    if shard == step.shard:
-        arrived.version = _at_home(cache, arrived).slot.node.version
-        return arrived
-    arrived.version = cache.node(arrived.node_id).version
-    return shard, pack(arrived)
-
-
-def _at_home(cache: JoinCache, arrived: Arrival) -> Arrival:
-    arrived.slot = cache.slot(arrived.node_id, arrived.execution)
-    return arrived
+def _at_once(routed: list[Arrival | Output]) -> list[Arrival]:
+    return [item for item in routed if isinstance(item, Arrival) and item.is_at_once]

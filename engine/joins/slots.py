@@ -7,7 +7,7 @@ from mypy_extensions import mypyc_attr
 from ..nodes.catalog import Catalog
 from ..nodes.plan import Plan
 from ..state import ttl_key
-from .join import Join, Queue
+from .join import Held, Join
 from .stored import slot_key
 
 
@@ -22,6 +22,8 @@ class NodeView:
         self.version = 0 if self.current is None else self.current.version
         self.has_migrations = node_id in catalog.migrations
         self.is_bound = node_id in catalog.bound
+        self.is_ordered = node_id in catalog.ordering.ordered
+        self.is_on_short_cut = node_id in catalog.ordering.on_short_cut
         chains = catalog.chains
         self.depth = chains.depths.get(node_id, 0)
         self.above = chains.above.get(node_id, [])
@@ -40,7 +42,7 @@ class Slot:
         self.key = key
         self.marker_key = ttl_key(key)
         self.join: Join | None = None
-        self.queue: Queue | None = None
+        self.held: Held | None = None
         self.is_read = False
         self.was_stored = False
         # The version of the join that was stored here; 0 for none.

@@ -5,9 +5,10 @@
 | `J` node NUL execution             | the `Slot`: counts and the newest reports; due: deadline  |
 | `p` digest number                  | a page of older reports, read only when the join ends     |
 | `b` digest branch                  | the status of a branch whose report is on a page          |
-| `H` node NUL offset digest serial  | an event that is held back; due: its own time             |
+| `Q` node NUL ...                   | a run of events that wait for their turn (`queues.py`)    |
+| `H` node NUL serial digest         | an event that is held back; due: its own time             |
 | `m` digest                         | the `Marker` of an ended join                             |
-| `W` NUL node NUL version           | how many joins and held events wait on it; never due      |
+| `W` NUL node NUL version           | how many joins and events wait on it; never due           |
 
 Slots and pages are rows of varints, which start with their version.
 """
@@ -21,9 +22,9 @@ from ...schemas.errors import Misconfigured
 from ...schemas.events import Status
 from ...schemas.results import Outcome
 from ..records import home_hint
-from ..state import DUE_BYTES, NEVER, timed, write_expiry
+from ..state import DUE_BYTES, EXPIRY_BYTES, NEVER, expiry_of, timed, write_expiry
 from ..varints import Reader, write_bytes, write_headers, write_number, write_text
-from .join import Join, Queue, Report
+from .join import Held, Join, Report
 
 _FORMAT: Final = 1
 _NONE: Final = -1
@@ -32,41 +33,56 @@ _STATUSES: Final[list[Status]] = ["success", "skipped", "failure"]
 _STATUS_CODES: Final = {status: code for code, status in enumerate(_STATUSES)}
 
 
+# A lookup finds an ended join for at least so long after its result was published.
+LOOKUP_MS: Final = 5000
+
+
 class Marker(NamedTuple):
-    """An ended join: enough to turn events away, and to find its result."""
+    """An ended join: enough to turn events away, and to find its result.
+
+    Events go by their own times and lookups by the clock, and after a backlog those are far apart.
+    """
 
     outcome: Outcome
     version: int
-    published_s: int
+    turns_away_until_ms: int
+    kept_until_ms: int
+    # Only format 1 has this. Since then it follows from how long the marker is kept.
+    published_s: int | None = None
+
+    def published_ms(self, remember_ms: int) -> int:
+        if self.published_s is not None:
+            return self.published_s * 1000
+        return self.kept_until_ms - max(remember_ms, LOOKUP_MS)
 
 
-# The format and the outcome in one byte, the node's version, the time, and the hint at its home.
-# A marker of up to nine bytes fits in its bucket in Redis.
+# The format and the outcome in one byte, the node's version, for how much longer the marker is kept
+# than it turns events away, and the hint at its home. Up to nine bytes fit in its bucket in Redis.
 _MARKER: Final = struct.Struct(">BHIH")
-_WIDE_MARKER: Final = struct.Struct(">BIIH")
+_WIDE_MARKER: Final = struct.Struct(">BIqH")
 _FORMAT_1_MARKER: Final = struct.Struct(">BII")
 _OUTCOMES: Final[tuple[Outcome, ...]] = get_args(Outcome)
 _MARKER_CODES: Final = {outcome: 0x20 + code for code, outcome in enumerate(_OUTCOMES)}
 
 
-def encode_slot(out: BytesWriter, due: int, join: Join | None, queue: Queue | None) -> bytes:
+def encode_slot(out: BytesWriter, due: int, join: Join | None, held: Held | None) -> bytes:
     write_i64_be(out, due)
     write_number(out, _FORMAT)
     write_number(out, int(join is not None))
     if join is not None:
         _write_join(out, join)
-    if queue is not None:
-        for number in (queue.since, queue.length, queue.serial):
+    if held is not None:
+        for number in (held.since, held.length, held.serial):
             write_number(out, number)
     return out.getvalue()
 
 
-def decode_slot(value: bytes) -> tuple[Join | None, Queue | None]:
+def decode_slot(value: bytes) -> tuple[Join | None, Held | None]:
     reader = _reader(value, DUE_BYTES)
     join = _read_join(reader) if reader.read_number() else None
     if reader.at == len(value):
         return join, None
-    return join, Queue(reader.read_number(), reader.read_number(), reader.read_number())
+    return join, Held(reader.read_number(), reader.read_number(), reader.read_number())
 
 
 def decode_join(value: bytes | None) -> Join | None:
@@ -173,29 +189,48 @@ def _read_reports(reader: Reader, since: int) -> list[Report]:
 
 
 def encode_marker(
-    out: BytesWriter, expiry_ms: int, outcome: Outcome, version: int, now_ms: int, execution: bytes
+    out: BytesWriter,
+    outcome: Outcome,
+    version: int,
+    execution: bytes,
+    ended_ms: int,
+    now_ms: int,
+    remember_ms: int,
 ) -> bytes:
-    """What `_MARKER` would pack, without its objects."""
-    write_expiry(out, expiry_ms)
+    """What `_MARKER` or `_WIDE_MARKER` would pack, without its objects."""
+    kept_until_ms = max(ended_ms, now_ms) + max(remember_ms, LOOKUP_MS)
+    longer_ms = kept_until_ms - ended_ms - remember_ms
+    write_expiry(out, kept_until_ms)
     out.append(_MARKER_CODES[outcome])
-    if version > 0xFFFF:
-        write_u16_be(out, version >> 16)
-    write_u16_be(out, version & 0xFFFF)
-    write_u32_be(out, now_ms // 1000 & 0xFFFFFFFF)
+    if version > 0xFFFF or longer_ms > 0xFFFFFFFF:
+        write_u32_be(out, version)
+        write_i64_be(out, longer_ms)
+    else:
+        write_u16_be(out, version)
+        write_u32_be(out, longer_ms)
     write_u16_be(out, home_hint(execution))
     return out.getvalue()
 
 
-def decode_marker(body: bytes) -> Marker:
+def decode_marker(value: bytes) -> Marker:
+    body, kept_ms = value[EXPIRY_BYTES:], expiry_of(value)
     marker_format = body[0] >> 4
     if marker_format == 1:
         code, version, published_s = _FORMAT_1_MARKER.unpack(body)
-    elif marker_format == 2:
-        layout = _MARKER if len(body) == _MARKER.size else _WIDE_MARKER
-        code, version, published_s, _ = layout.unpack(body)
-    else:
+        return Marker(_OUTCOMES[code & 0x0F], version, kept_ms, kept_ms, published_s)
+    if marker_format != 2:
         raise Misconfigured("a marker is stored in a format that this release does not read")
-    return Marker(_OUTCOMES[code & 0x0F], version, published_s)
+    layout = _MARKER if len(body) == _MARKER.size else _WIDE_MARKER
+    code, version, longer_ms, _ = layout.unpack(body)
+    return Marker(_OUTCOMES[code & 0x0F], version, kept_ms - longer_ms, kept_ms)
+
+
+def marker_at(value: bytes | None, at_ms: int) -> Marker | None:
+    """The marker, unless an event of this time comes too late to meet it."""
+    if value is None:
+        return None
+    marker = decode_marker(value)
+    return marker if at_ms <= marker.turns_away_until_ms else None
 
 
 def census_entry(node_id: str, version: int, count: int) -> tuple[bytes, bytes | None]:
@@ -213,7 +248,7 @@ def waiting_index(node_id: str) -> bytes:
 
 
 def node_of(index: bytes) -> str:
-    """For an index of waiting joins or of held events."""
+    """For an index of waiting joins, or of queued or held events."""
     return index[1:].decode()
 
 
@@ -244,11 +279,9 @@ def branch_key(marker_key: bytes, branch: int | str | None) -> bytes:
     return b"b%b%b" % (marker_key[1:], str(branch).encode())
 
 
-def held_key(node_id: str, offset: int, marker_key: bytes, serial: int) -> bytes:
-    # The offset comes first, so that events of one millisecond keep their partition's order.
-    return b"H%b\0%b%b%b" % (
-        node_id.encode(),
-        offset.to_bytes(8),
-        marker_key[1:],
-        serial.to_bytes(8),
-    )
+def held_index(node_id: str) -> bytes:
+    return b"H" + node_id.encode()
+
+
+def held_key(node_id: str, serial: int, marker_key: bytes) -> bytes:
+    return held_index(node_id) + b"\0" + serial.to_bytes(8) + marker_key[1:]

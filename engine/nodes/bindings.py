@@ -1,6 +1,6 @@
 """How a record on a user's topic becomes an event."""
 
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from msgspec import UNSET
 
@@ -9,7 +9,28 @@ from ...schemas.events import EventType, Status
 from ...schemas.fields import identifier
 from ...schemas.jsontext import as_text, dumps
 from ...schemas.nodes import Input, Trigger
+from ...schemas.times import parse_moment, to_ms
 from .expressions import Expression, ExpressionFailed, Outgrown
+
+# The order of the kinds of event, where nothing else decides.
+RANKS: Final[dict[str | None, int]] = {"open": 0, "cancel": 1, "branch": 2, "release": 3}
+_TIME_WORDS: Final = ("auto", "timestamp", "read")
+
+
+class Timing(NamedTuple):
+    """Where a binding finds a record's time, and how long after that the record may reach Kafka."""
+
+    time_from: str
+    grace_ms: int
+
+    @property
+    def path(self) -> str:
+        """Empty unless the time is at one."""
+        return "" if self.time_from in _TIME_WORDS else self.time_from
+
+    @property
+    def key(self) -> str:
+        return f"{self.grace_ms} {self.time_from}"
 
 
 class InputKey(NamedTuple):
@@ -42,6 +63,12 @@ class Binding:
                 raise Invalid("must say what the values at statusFrom mean", f"{field}.statuses")
             self._status = _path(given.status_from, f"{field}.statusFrom")
             self._statuses = given.statuses
+        time_from = "auto" if given.time_from is UNSET else given.time_from.strip()
+        if time_from.lower() in _TIME_WORDS:
+            time_from = time_from.lower()
+        self.timing = Timing(time_from, to_ms(given.grace_seconds or 0))
+        self.time_path = self.timing.path
+        self._time = None if time_from in _TIME_WORDS else _time_path(time_from, field)
         # Equal for two versions of a node that read the topic in the same way.
         self.definition = dumps(given)
 
@@ -60,6 +87,10 @@ class Binding:
             raise Invalid("the record has no text or integer at this path", self._id.field)
         return identifier(found, self._id.field)
 
+    def time(self, record: dict[str, Any]) -> int:
+        assert self._time is not None, "only a binding with a path finds a time in the record"
+        return parse_moment(_evaluate(self._time, record), self._time.field)
+
     def status(self, record: dict[str, Any]) -> Status:
         if self._status is None:
             return "success"
@@ -74,6 +105,14 @@ def _path(text: str, field: str) -> Expression:
     if expression.path and expression.path[0] not in ("key", "value", "headers"):
         raise Invalid(f"{text!r} must start with key, value or headers, as in value.{text}", field)
     return expression
+
+
+def _time_path(text: str, field: str) -> Expression:
+    try:
+        return _path(text, f"{field}.timeFrom")
+    except Invalid as problem:
+        words = ", ".join(_TIME_WORDS)
+        raise Invalid(f"must be {words} or a path: {problem.message}", problem.field) from None
 
 
 def _allowed(values: object, field: str) -> set[str]:

@@ -17,7 +17,9 @@ from ...schemas.canvas import CanvasNode, default_position
 from ...schemas.errors import Conflict, NotFound, Stale
 from ...schemas.nodes import Node, Position
 from ...schemas.topics import Topics
+from .bindings import Binding
 from .graph import Chains, Links, chain_depths, check_feedback
+from .ordering import Ordering
 from .plan import Plan
 from .subscriptions import OldVersion, Reading, Start, Subscriptions, Usage
 
@@ -44,6 +46,10 @@ class Write(Struct, tag_field="type", tag="write"):
     topic_ids: dict[str, bytes] = {}
     # For a topic that the writer was not allowed to describe, a broker's time instead.
     hidden_at_ms: dict[str, int] = {}
+    # A broker's time at the write, if the nodes read any topic.
+    at_ms: int = 0
+    # From a worker, with no edits: these nodes have met an event that is not in place.
+    out_of_place: list[str] = []
     # Where nodes stand on the console's canvas. Only 0.1 kept that here.
     positions: dict[str, Position] = {}
     format: Literal[1] = 1
@@ -59,6 +65,7 @@ class Catalog:
         self.replaced: dict[tuple[str, int], OldVersion] = {}
         # The nodes of which any version reads a user's topic.
         self.bound: set[str] = set()
+        self._out_of_place: set[str] = set()
         self._plans: dict[tuple[str, int], Plan] = {}
         self._latest: dict[str, int] = {}
         self._readings: list[Reading] = []
@@ -92,6 +99,16 @@ class Catalog:
     @cached_property
     def chains(self) -> Chains:
         return Chains(self._plans.values(), self.current)
+
+    @cached_property
+    def ordering(self) -> Ordering:
+        latest = {plan.id: plan for plan in self._plans.values()}
+        return Ordering(latest, self.chains, self.bound, self._out_of_place)
+
+    def waits_for(self, node_id: str) -> list[str]:
+        """The nodes whose sources must have been read up to a time before this one may reach it."""
+        is_ordered = node_id in self.ordering.ordered
+        return self.chains.whole(node_id) if is_ordered else self.chains.feeding(node_id)
 
     @cached_property
     def migrations(self) -> dict[str, list[Plan]]:
@@ -167,10 +184,11 @@ class Catalog:
         self.check(write.edits)
         self.revision += 1
         self._positions |= write.positions
+        self._out_of_place.update(write.out_of_place)
         for edit in write.edits:
             self._edit(edit, write)
         self._subscriptions = None
-        for derived in ("chains", "migrations"):
+        for derived in ("chains", "ordering", "migrations"):
             vars(self).pop(derived, None)
 
     def _edit(self, edit: Edit, write: Write) -> None:
@@ -192,16 +210,18 @@ class Catalog:
             self.bound.add(plan.id)
             self.bindings_revision = self.revision
             is_added = old is None or binding.input not in old.definitions
-            topic = binding.input.topic or ""
-            start = self._start(write, topic, binding.from_earliest) if is_added else None
+            start = self._start(write, binding, is_new=old is None) if is_added else None
             self._readings.append(Reading(plan.id, plan.version, binding, start))
 
-    def _start(self, write: Write, topic: str, from_earliest: bool) -> Start:
+    def _start(self, write: Write, binding: Binding, *, is_new: bool) -> Start:
+        topic = binding.input.topic or ""
         return Start(
             self.revision,
-            from_earliest,
+            binding.from_earliest,
             write.topic_ids.get(topic, b""),
             write.earliest.get(topic, []),
             write.now.get(topic, []),
             write.hidden_at_ms.get(topic),
+            write.at_ms,
+            is_new and binding.from_earliest,
         )

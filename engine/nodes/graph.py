@@ -29,6 +29,15 @@ class Chains:
         self.families = {
             name: reachable(reachable([name], self.below), inputs) for name in inputs | self.below
         }
+        links = {name: [*inputs.get(name, ()), *self.below.get(name, ())] for name in self.families}
+        self._wholes: dict[str, list[str]] = {}
+        for name in sorted(links):
+            if name not in self._wholes:
+                self._wholes |= dict.fromkeys(whole := reachable([name], links), whole)
+
+    def whole(self, node_id: str) -> list[str]:
+        """All that any links connect it with, in the same order for each of them."""
+        return self._wholes.get(node_id) or [node_id]
 
     def feeding(self, node_id: str) -> list[str]:
         """The node, and all whose results can reach it."""

@@ -67,6 +67,7 @@ class Plan:
         self.id = node.id
         self.mode = node.mode
         self.is_active = node.is_active
+        self.ordering = node.ordering or "auto"
         self.version = node.version or 0
         self.inputs = [given.node_id for given in node.input_nodes]
         self.positions = {name: index for index, name in enumerate(self.inputs)}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from .bindings import Binding, InputKey
+from .bindings import RANKS, Binding, InputKey, Timing
 
 
 class OldVersion(NamedTuple):
@@ -53,6 +53,10 @@ class Start(NamedTuple):
     now: list[int]
     # The time of the write, if the topic was hidden from its writer, who so could note no offsets.
     hidden_at_ms: int | None
+    # A broker's time at the write; 0 if that was not noted.
+    written_ms: int
+    # The node is new and reads the topic from its start, so it starts in the past.
+    judges_history: bool
 
 
 class Reading(NamedTuple):
@@ -67,8 +71,10 @@ class Reading(NamedTuple):
 class Subscription:
     """One input of one node on a user's topic, through all the node's versions."""
 
-    def __init__(self, node_id: str, key: InputKey) -> None:
+    def __init__(self, node_id: str, key: InputKey, ordinal: int) -> None:
         self.node_id = node_id
+        # How many were made before it.
+        self.ordinal = ordinal
         self.input = key
         self.topic = key.topic or ""
         # Stored in checkpoints.
@@ -78,6 +84,20 @@ class Subscription:
         self.current: Binding | None = None
         # The other definitions in force, for joins on old versions.
         self.old: list[Binding] = []
+        self.timings: list[Timing] = []
+        self.grace_ms = 0
+        # False if its records count from when they are read.
+        self.takes_turns = True
+        # Its node was no further back than this when the input was added.
+        self.began_ms = 0
+
+    def put_in_force(self, old: list[Binding]) -> None:
+        self.old = old
+        bindings = [self.current, *old] if self.current else old
+        self.timings = list(dict.fromkeys(binding.timing for binding in bindings))
+        self.grace_ms = max(timing.grace_ms for timing in self.timings)
+        self.takes_turns = any(timing.time_from != "read" for timing in self.timings)
+        self.began_ms = min(0 if s.judges_history else s.written_ms for s in self.starts)
 
     @property
     def revision(self) -> int:
@@ -96,7 +116,8 @@ class Subscriptions:
         old: dict[Subscription, dict[bytes, Binding]] = {}
         for node_id, version, binding, start in readings:
             if (subscription := known.get((node_id, binding.input))) is None:
-                subscription = known[node_id, binding.input] = Subscription(node_id, binding.input)
+                subscription = Subscription(node_id, binding.input, len(known))
+                known[node_id, binding.input] = subscription
             if start:
                 # One that comes back after it has retired begins anew.
                 if subscription not in old:
@@ -109,13 +130,16 @@ class Subscriptions:
                 old.setdefault(subscription, {})[binding.definition] = binding
         self.by_topic: dict[str, list[Subscription]] = {}
         self._by_node: dict[str, list[Subscription]] = {}
-        # In the order in which they were first made, so that retiring one reorders no events.
-        for subscription in (own for own in known.values() if own in old):
-            subscription.old = list(old[subscription].values())
+        # A record's events come in this order, which retiring a subscription does not change.
+        for subscription in sorted(old, key=lambda own: (RANKS[own.input.type], own.ordinal)):
+            subscription.put_in_force(list(old[subscription].values()))
             self.by_topic.setdefault(subscription.topic, []).append(subscription)
             self._by_node.setdefault(subscription.node_id, []).append(subscription)
         # For each topic, the last revision that added a reader to it.
         self.revisions = {t: max(s.revision for s in own) for t, own in self.by_topic.items()}
+        # For each topic, when the first of its readers began; and those with one that 0.1 wrote.
+        self.began_ms = {t: min(s.began_ms for s in own) for t, own in self.by_topic.items()}
+        self.undated = {s.topic for s in self.all() if not s.starts[0].written_ms}
         # The topics that existed when one of these was written.
         self.seen = {
             topic

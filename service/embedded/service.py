@@ -118,7 +118,7 @@ class EmbeddedService(BaseService):
         return _View(self, self.core.joins if kind == "join" else self.core.accumulator)
 
     async def _find_result(
-        self, topic: str, key: bytes, start: bytes, published_s: int
+        self, topic: str, key: bytes, start: bytes, published_ms: int
     ) -> bytes | None:
         before = _END
         while found := await self.call(self.core.published, [topic], before=before, execution=key):

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from ...backends.checkpoint import Checkpoint
-from ...backends.targets import Checkpoints, explain_holds, load_checkpoint, set_targets
+from ...backends.targets import Checkpoints, explain_holds, load_standing, set_targets
 from ...backends.views import overdue_nodes
 from ...engine.nodes.subscriptions import Usage, joint_usage
 from ...engine.sources import Answer, Observation, Source, State
@@ -31,7 +31,7 @@ async def check_sources(service: KafkaService) -> AsyncIterator[Finding]:
     views = [await service.view("join", shard) for shard in range(service.shards)]
 
     async def load_checkpoints() -> Checkpoints:
-        return await asyncio.gather(*map(load_checkpoint, views))
+        return [own and own.checkpoint for own in await asyncio.gather(*map(load_standing, views))]
 
     checkpoints = await load_checkpoints()
     found = [checkpoint for checkpoint in checkpoints if checkpoint]
@@ -52,11 +52,13 @@ async def check_sources(service: KafkaService) -> AsyncIterator[Finding]:
             yield Finding("warning", f"{named} {source.effects.words}", _FIXES[source.state])
 
     now_ms = service.now_ms()
-    if not (overdue := await overdue_nodes(views, now_ms - HELD_MS)):
+    standings = await asyncio.gather(*(load_standing(view, now_ms) for view in views))
+    late = overdue_nodes((own.dues for own in standings if own), catalog, subscriptions, now_ms)
+    if not (overdue := [name for name, late_ms in late.items() if late_ms >= HELD_MS]):
         yield Finding("ok", "no timeout is held")
         return
-    held = f"timeouts have been held for {(now_ms - await service.earliest_deadline_ms()) / 1000:,.0f} s"
-    nodes_read = {name: subscriptions.of_nodes(catalog.chains.feeding(name)) for name in overdue}
+    held = f"timeouts have been held for {max(late.values()) / 1000:,.0f} s"
+    nodes_read = {name: subscriptions.of_nodes(catalog.waits_for(name)) for name in overdue}
     targets = {
         t.topic: t for t in await set_targets(service.broker, now_ms, sources, subscriptions)
     }

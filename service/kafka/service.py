@@ -103,6 +103,7 @@ class KafkaService(BaseService):
             except Denied as denial:
                 raise Invalid(str(denial), field) from None
         if read := {binding.input.topic or "" for plan in plans for binding in plan.bindings}:
+            write.at_ms = await self.broker.tick()
             await self._note_starts(write, sorted(read))
         return await self._nodes.append(write)
 
@@ -113,7 +114,7 @@ class KafkaService(BaseService):
                 write.topic_ids[topic] = seen.topic_id
                 partitions += [Partition(topic, number) for number in range(seen.partitions)]
             elif seen.answer is Answer.DENIED:
-                write.hidden_at_ms[topic] = await self.broker.tick()
+                write.hidden_at_ms[topic] = write.at_ms
                 log.warning(
                     "this Kafka user may not describe %s, so a new input there will start by the "
                     "records' timestamps, and pass over any that are stamped earlier than now",
@@ -138,9 +139,9 @@ class KafkaService(BaseService):
         )
 
     async def _find_result(
-        self, topic: str, key: bytes, start: bytes, published_s: int
+        self, topic: str, key: bytes, start: bytes, published_ms: int
     ) -> bytes | None:
-        return await searching.find_result(self.broker, topic, key, start, published_s * 1000)
+        return await searching.find_result(self.broker, topic, key, start, published_ms)
 
     async def _submit(
         self, commands: Sequence[tuple[Command, bytes]], headers: Headers = ()

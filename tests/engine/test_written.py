@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from librt.strings import BytesWriter
 
-from fanin.engine.joins.join import Join, Queue, Report
+from fanin.engine.joins.join import Held, Join, Report
 from fanin.engine.joins.stored import decode_page, decode_slot, encode_page, encode_slot
 from fanin.engine.state import due_of
 from fanin.schemas.errors import Misconfigured
@@ -88,7 +88,7 @@ def test_a_slot_and_a_page_come_back_whole(given_fields, reports, opened_at, tim
     join = Join(7, opened_at, deadline, [Report(**report) for report in reports])
     for name, value in given_fields.items():
         setattr(join, name, value)
-    stored = encode_slot(BytesWriter(), 2**53, join, queue and Queue(*queue))
+    stored = encode_slot(BytesWriter(), 2**53, join, queue and Held(*queue))
     read, read_queue = decode_slot(stored)
     assert (due_of(stored), read.version, read.opened_at, read.deadline) == (
         2**53,
@@ -104,4 +104,4 @@ def test_a_slot_and_a_page_come_back_whole(given_fields, reports, opened_at, tim
 
 def test_a_slot_of_another_version_is_refused():
     with pytest.raises(Misconfigured, match="format"):
-        decode_slot(bytes(8) + b"\x04" + encode_slot(BytesWriter(), 0, None, Queue(1))[9:])
+        decode_slot(bytes(8) + b"\x04" + encode_slot(BytesWriter(), 0, None, Held(1))[9:])

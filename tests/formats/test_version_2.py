@@ -3,7 +3,7 @@
 import pytest
 from librt.strings import BytesWriter
 
-from fanin.backends.checkpoint import decode_checkpoint
+from fanin.backends.checkpoint import decode_checkpoint, encode_checkpoint
 from fanin.engine.joins.arrivals import unpack
 from fanin.engine.joins.stored import decode_census_entry, decode_marker, encode_marker
 from fanin.engine.records import home, home_hint
@@ -12,14 +12,14 @@ from fanin.engine.state import expiry_of, unexpired
 from fanin.schemas.errors import Misconfigured
 
 OFFER = (
-    "9f0298a174a3743a3005cd03e8c40165c4013790c3a16ea165a66272616e6368a141c0a773756363657373c000"
-    "000293a66272616e6368a141a174c3c0"
+    "dc00100298a174a3743a3005cd03e8c40165c401379002a16ea165a66272616e6368a141c0a773756363657373c000"
+    "000293a66272616e6368a141a174c3c003"
 )
 CHECKPOINT = (
     "9a028192a174010704808081a17494c402696404c2048192a1740181aa6e2f6272616e63682f41039204919202"
     "a16e920390c4036c6f67"
 )
-MARKERS = {"210007000f4240cbba": 7, "2100011170000f4240cbba": 70_000}
+MARKERS = {"21000700000fa5cbba": 7, "21000111700000000000000fa5cbba": 70_000}
 
 
 def test_a_forward_is_read():
@@ -37,16 +37,18 @@ def test_a_checkpoint_is_read():
 
 
 def test_a_checkpoint_with_more_fields_is_refused():
-    stored = bytes.fromhex(CHECKPOINT)
+    stored = encode_checkpoint(decode_checkpoint(bytes.fromhex(CHECKPOINT)))
     with pytest.raises(Misconfigured, match="upgrade fanin"):
         decode_checkpoint(bytes([stored[0] + 1]) + stored[1:] + b"\0")
 
 
 def test_markers_and_counts_are_read():
     for body, version in MARKERS.items():
-        written = encode_marker(BytesWriter(), 2**40 + 5, "timed_out", version, 10**9, b"e")
-        assert (expiry_of(written), unexpired(written, 0).hex()) == (2**40 + 5, body)
-        assert decode_marker(bytes.fromhex(body)) == ("timed_out", version, 1_000_000)
+        written = encode_marker(BytesWriter(), "timed_out", version, b"e", 2**40, 2**40 + 5, 1000)
+        assert (expiry_of(written), unexpired(written, 0).hex()) == (2**40 + 5005, body)
+        marker = decode_marker(written)
+        assert marker[:3] == ("timed_out", version, 2**40 + 1000)
+        assert marker.published_ms(1000) == 2**40 + 5
     assert decode_census_entry(b"W\0n\x003", bytes(8) + b"12") == ("n", 3, 12)
 
 

@@ -17,6 +17,8 @@ IDLE_S = 1.5
 class AccumulatorTraffic:
     """Each merge or apply adds its own power of two, so a total says just which ones it holds."""
 
+    HAS_OUTAGES = False
+
     def __init__(self, world):
         self._world, self._rng = world, world.rng
         # For each command, the values that had been committed when it was sent.

@@ -94,6 +94,7 @@ class Cluster(View):
         for log in self.logs.values():
             if log.leader == broker:
                 log.leader, log.epoch = self.rng.choice(self.brokers), log.epoch + 1
+                log.skew_ms = self.skew()
 
     def heal(self, broker):
         del self.stale[broker]

@@ -37,7 +37,7 @@ NODES = {
 
 
 class JoinTraffic:
-    HAS_GAPS = False
+    HAS_GAPS = HAS_OUTAGES = False
 
     def __init__(self, world):
         self._world, self._rng = world, world.rng
@@ -98,6 +98,7 @@ class JoinTraffic:
             propose(self._catalog, parsed, true_ms(), "", apply_to_pending=apply_to_pending)[0],
         )
         kafka = self._world.kafka
+        write.at_ms = true_ms() + kafka.skew()
         for topic in sorted(kafka.counts.keys() - set(vars(TOPICS).values())):
             if topic in kafka.denied:
                 # With the allowance for skew, as the check knows a record only by its true time.
@@ -126,8 +127,12 @@ class JoinTraffic:
                 topic, (rng.randrange(12) if partition is None else partition) % kafka.counts[topic]
             )
         ]
+        self._append(log, None, dumps(value))
+
+    def _append(self, log, key, value, timestamp=None):
+        kafka, rng = self._world.kafka, self._rng
         transaction = Transaction() if self._world.stormy and rng.random() < 0.1 else None
-        offset = log.append(None, dumps(value), transaction=transaction)
+        offset = log.append(key, value, transaction=transaction, timestamp=timestamp)
         if self._world.stormy and rng.random() < 0.1:
             self._world.note("an acks=1 record was above the high watermark")
             log.unreplicated.add(offset)

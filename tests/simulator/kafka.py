@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from fanin.backends.kafka.directory import Directory
-from fanin.backends.ports import Fenced, Fetched, Partition
+from fanin.backends.ports import Fenced, Fetched, Partition, corrected_offset
 from fanin.engine.records import home
 from fanin.engine.sources import Answer
 from fanin.schemas.errors import Unavailable
@@ -82,7 +82,10 @@ class Reader:
         self._broker, self._cluster, self._link = broker, cluster, link
         self.topic_ids = {}
 
-    async def fetch(self, positions, wait_s, wake, _behind=()):
+    async def fetch(self, positions, wait_s, wake, _behind=(), allowances=None):
+        if paused := [p for p in positions if (allowances or {}).get(p) == 0]:
+            self._link.world.note("a partition was paused")
+            positions = {p: offset for p, offset in positions.items() if p not in paused}
         broker, rng, ids = self._broker, self._cluster.rng, self.topic_ids
         self._cluster.fetched.update(partition.topic for partition in positions)
         logs = {p: log for p in positions if (log := broker.log_of(p, ids.get(p.topic, b"")))}
@@ -135,8 +138,9 @@ class Broker:
         return true_ms() + self._skew_ms
 
     async def tick(self):
+        asked_ms = true_ms()
         at = await self._link.call(lambda: true_ms() + self._cluster.skew())
-        self._skew_ms = at - true_ms()
+        self._skew_ms = corrected_offset(self._skew_ms, asked_ms, at, true_ms())
         return at
 
     async def append(self, partition, key, value):

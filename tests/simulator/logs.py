@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import inf
 
 from fanin.backends.ports import Fetched
-from fanin.engine.records import Record
+from fanin.engine.records import BY_PRODUCER, Record
 
 from .clock import true_ms
 
@@ -48,9 +48,11 @@ class Log:
     def stable(self):
         return min([*self.open.values(), self.high_watermark])
 
-    def append(self, key, value, headers=(), transaction=None):
+    def append(self, key, value, headers=(), transaction=None, timestamp=None):
         at, topic, origin = true_ms(), self.partition.topic, str(self.partition)
         record = Record(topic, origin, self.end, at + self.skew_ms, key, value, headers)
+        if timestamp is not None:
+            record = record.timed(timestamp, BY_PRODUCER)
         self.entries.append(Entry(record, transaction, at))
         if transaction:
             self.open.setdefault(transaction, self.end)
@@ -77,7 +79,8 @@ class Log:
         stable, first = self.stable, bisect_left(self.entries, start, key=lambda e: e.record.offset)
         entries = [e for e in self.entries[first : first + most] if e.record.offset < stable]
         end = entries[-1].record.offset + 1 if len(entries) == most else max(stable, start)
-        records = [e.record for e in entries if e.committed]
+        # Copies, as a reader may change a record's time.
+        records = [e.record.timed(e.record.at, e.record.timed_by) for e in entries if e.committed]
         return Fetched(self.partition, start, end, records, self.high_watermark, stable)
 
     def committed(self):
@@ -93,11 +96,11 @@ class Log:
 
     def frozen(self):
         """As a leader that is cut off now will go on seeing it."""
-        copy = Log(self.partition, self.skew_ms)
-        copy.entries, copy.open = list(self.entries), dict(self.open)
-        copy.start, copy.end, copy.unreplicated = self.start, self.end, set(self.unreplicated)
-        copy.leader, copy.epoch = self.leader, self.epoch
-        return copy
+        old = Log(self.partition, self.skew_ms)
+        old.entries, old.open = list(self.entries), dict(self.open)
+        old.start, old.end, old.unreplicated = self.start, self.end, set(self.unreplicated)
+        old.leader, old.epoch = self.leader, self.epoch
+        return old
 
     def compact(self):
         """Below the stable offset, only each key's last record stays.

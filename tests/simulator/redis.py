@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field, replace
 
 from fanin.backends.ports import Claim, Expired, Fenced
-from fanin.engine.state import NEVER, TTL_KIND, due_of, expiry_of, index_of, is_timed
+from fanin.engine.queues import is_queue
+from fanin.engine.state import TTL_KIND, due_of, expiry_of, index_of, is_timed
 from fanin.schemas.errors import Unavailable
 
 
@@ -24,6 +25,9 @@ class Keys:
             for key, value in self.entries.items()
             if is_timed(key) and (due := due_of(value))
         )
+
+    def dues(self):
+        return {index_of(key): due for due, key in reversed(self.indexed())}
 
 
 class Server:
@@ -66,14 +70,25 @@ class View:
 
         return (await self._link.call(run))[: min(limit, 3)]
 
-    async def overdue(self, until):
-        return await self._link.call(
-            lambda: [*{index_of(key): 0 for due, key in self._keys().indexed() if due <= until}]
-        )
+    async def standing(self, key, until):
+        def run():
+            keys = self._keys()
+            return keys.entries.get(key), {i: due for i, due in keys.dues().items() if due <= until}
+
+        return await self._link.call(run)
 
 
 class Copy(View):
-    position, next_due, _token = 0, NEVER, None
+    def __init__(self, *given):
+        super().__init__(*given)
+        self.position, self.dues, self._token = 0, {}, None
+
+    async def load_dues(self):
+        self._set_dues(await self._link.call(lambda: self._keys().dues()))
+
+    def _set_dues(self, dues):
+        self.dues.clear()
+        self.dues.update(dues)
 
     def _keys(self):
         keys = self._server.shards.get(self._name)
@@ -115,20 +130,19 @@ class Copy(View):
             }
             keys.position, keys.restoring = position, complete_at_ms is None
             keys.complete_at_ms = complete_at_ms or keys.complete_at_ms
-            return min(keys.indexed(), default=(NEVER,))[0]
+            return keys.dues()
 
-        self.next_due = await self._link.call(run)
+        self._set_dues(await self._link.call(run))
         self.position = position
 
     async def due(self, untils, limit):
         def run():
-            return [
-                (due, key)
-                for due, key in self._keys().indexed()
-                if due <= untils.get(index_of(key), -1)
-            ]
+            found = [e for e in self._keys().indexed() if e[0] <= untils.get(index_of(e[1]), -1)]
+            return sorted(found, key=lambda entry: (entry[0], entry[1].partition(b"\0")[2]))
 
-        due = (await self._link.call(run))[: min(limit, self._link.world.rng.choice([2, 100]))]
+        if not any(map(is_queue, untils)):
+            limit = min(limit, self._link.world.rng.choice([2, 100]))
+        due = (await self._link.call(run))[:limit]
         if any(key.startswith(b"H") for _, key in due):
             self._link.world.note("an event was held")
         return due

@@ -5,16 +5,25 @@ import logging
 from unittest import mock
 
 from fanin.engine import sources
-from fanin.workers import batch_sizer, shard
+from fanin.workers import alignment, batch_sizer, shard
 from tests.support import TOPICS
 
 from .accumulator import AccumulatorTraffic
 from .clock import VirtualLoop
 from .joins import JoinTraffic
+from .ordered import OrderedTraffic
+from .ordered_commands import OrderedCommands
 from .rare_paths import watching
 from .sources import SourceTraffic
 from .world import World
 
+WORKLOADS = {
+    "joins": ("join", JoinTraffic),
+    "sources": ("join", SourceTraffic),
+    "commands": ("accumulator", AccumulatorTraffic),
+    "ordered-joins": ("join", OrderedTraffic),
+    "ordered-commands": ("accumulator", OrderedCommands),
+}
 CALM_S = 40
 # Short, so that histories reach a topic that has gone. No broker stays wrong for so long.
 PATIENCE_S = 4.5
@@ -29,12 +38,12 @@ class _Faults(logging.Handler):
         self.seen.append(self.format(record))
 
 
-async def _history(world, seed, faults):
-    traffic = [JoinTraffic, SourceTraffic, AccumulatorTraffic][seed % 3](world)
+async def _history(world, traffic, faults):
+    traffic = traffic(world)
     for _ in range(world.rng.randint(1, 3)):
         world.join()
     seconds = world.rng.choice([3, 3, 6, 14])
-    await asyncio.gather(world.storm(seconds), traffic.run(seconds))
+    await asyncio.gather(world.storm(seconds, traffic.HAS_OUTAGES), traffic.run(seconds))
     # Time for the frozen to wake, for producers' transactions to end, and for the last deal.
     await asyncio.sleep(3.5)
     if not world.members:
@@ -71,24 +80,30 @@ def _check_redis(world):
             assert {key[:1] for key in keys.entries} <= {b"c", b"m", b"V"}, "state was left behind"
 
 
-def simulate(seed):
+def simulate(seed, workload=None):
     """The world as it ended. Raises `AssertionError` if a promise was broken."""
     faults, log = _Faults(), logging.getLogger("fanin")
     log.addHandler(faults)
     # With tiny limits, a fetch takes several transactions, and a turn at catching up is cut short.
-    largest_batch = 3 if seed % 5 == 0 else batch_sizer.LARGEST_BATCH
-    world = World(seed)
+    largest_batch = 3 if seed % 7 == 0 else batch_sizer.LARGEST_BATCH
+    # And the same for what a shard may read ahead, and take from its queues at once.
+    tiny = dict.fromkeys(["FETCH_BYTES", "CATCH_UP_QUEUED_BYTES"], 500) if seed % 3 == 0 else {}
+    ahead_bytes = 1000 if seed % 4 < 2 else alignment.AHEAD_BYTES
+    workload = workload or list(WORKLOADS)[seed % len(WORKLOADS)]
+    kind, traffic = WORKLOADS[workload]
+    world = World(seed, kind)
     try:
         with (
             watching(world.note),
             mock.patch.object(batch_sizer, "LARGEST_BATCH", largest_batch),
             mock.patch.object(sources, "PATIENCE_S", PATIENCE_S),
-            mock.patch.object(shard, "CATCH_UP_S", 0.01),
+            mock.patch.multiple(shard, CATCH_UP_S=0.01, **tiny),
+            mock.patch.object(alignment, "AHEAD_BYTES", ahead_bytes),
             asyncio.Runner(loop_factory=VirtualLoop) as runner,
         ):
-            return runner.run(_history(world, seed, faults))
+            return runner.run(_history(world, traffic, faults))
     except AssertionError as error:
-        error.add_note(f"replay with: python -m tests.simulator {seed}")
+        error.add_note(f"replay with: python -m tests.simulator {seed} --workload {workload}")
         raise
     finally:
         log.removeHandler(faults)

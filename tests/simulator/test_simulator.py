@@ -11,7 +11,6 @@ from fanin.backends.kafka.metadata import TopicMetadata
 from fanin.backends.targets import Target
 from fanin.engine.joins.rules import JoinRules
 from fanin.engine.nodes.subscriptions import Usage
-from fanin.engine.records import Record
 from fanin.engine.sources import Answer
 from fanin.schemas.errors import Unavailable
 from fanin.workers import rounds

@@ -44,7 +44,9 @@ class Process:
             world.shards,
             broker,
             NodeLog(broker, TOPICS),
-            JoinRules if world.kind == "join" else lambda *_: AccumulatorRules(TOPICS),
+            JoinRules
+            if world.kind == "join"
+            else lambda _, keeper, __: AccumulatorRules(TOPICS, keeper),
             lambda shard: redis.Copy(world.redis, self, shard),
             lambda shard: redis.View(world.redis, self, shard),
             _NO_METRICS,
@@ -91,9 +93,9 @@ class Process:
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, kind="join"):
         self.rng = rng = random.Random(seed)
-        self.kind = "accumulator" if seed % 3 == 2 else "join"
+        self.kind = kind
         self.shards = rng.randint(1, 3)
         self.mishap_rate = rng.choice([0.0003, 0.001, 0.003])
         # Fewer than the shards, so that they wait for each other.
@@ -103,6 +105,7 @@ class World:
         self.notes = Counter()
         self.members, self.processes, self._tasks, self._snapshots = [], [], set(), []
         self._deals = 0
+        self._is_out = False
         outputs = (
             TOPICS.merged,
             TOPICS.timeouts,
@@ -126,7 +129,9 @@ class World:
         asyncio.get_running_loop().call_later(seconds, action, *arguments)
 
     def join(self, process=None):
-        if process is None or not (process.dead or process in self.members):
+        if self._is_out:
+            self.later(0.2, self.join, process)
+        elif process is None or not (process.dead or process in self.members):
             self.members.append(process or Process(self))
             self._deal()
 
@@ -179,7 +184,7 @@ class World:
             self.later(SESSION_S, expel)
             self.later(self.rng.random() * 2.5, wake)
 
-    async def storm(self, seconds):
+    async def storm(self, seconds, with_outages):
         self.stormy = True
         loop = asyncio.get_running_loop()
         end = loop.time() + seconds
@@ -197,10 +202,18 @@ class World:
                     self._cut_a_broker_off,
                     self._deny_a_source,
                     list,
-                    list,
+                    self._begin_an_outage if with_outages else list,
                 ]
             )()
-        self.stormy = False
+        self.stormy = self._is_out = False
+
+    def _begin_an_outage(self):
+        """All workers go, and come back to a backlog."""
+        if not self._is_out:
+            self._is_out = True
+            self.later(self.rng.random() * 6, setattr, self, "_is_out", False)
+            for process in list(self.members):
+                self.crash(process)
 
     def _scale(self):
         if len(self.members) < self.rng.randint(2, 3):

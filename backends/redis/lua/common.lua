@@ -7,6 +7,14 @@ local function due_key(index)
   return KEYS[1] .. ':due:' .. index
 end
 
+-- Lua's own comparison follows the locale, and Redis's order does not.
+local function comes_after(a, b)
+  for i = 1, math.min(#a, #b) do
+    if a:byte(i) ~= b:byte(i) then return a:byte(i) > b:byte(i) end
+  end
+  return #a > #b
+end
+
 -- The caller judges by the status whether the answer counts.
 local function with_status(answer)
   local reply = call('HMGET', state, unpack(STATUS))

@@ -1,11 +1,4 @@
 -- Up to ARGV[4] entries of index ARGV[1] that come after due ARGV[2] and key ARGV[3].
--- Lua's own comparison follows the locale, and Redis's order does not.
-local function comes_after(a, b)
-  for i = 1, math.min(#a, #b) do
-    if a:byte(i) ~= b:byte(i) then return a:byte(i) > b:byte(i) end
-  end
-  return #a > #b
-end
 
 -- The entry that the last page ended with may be gone, so find its place among those due with it.
 local index = due_key(ARGV[1])

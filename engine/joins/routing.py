@@ -1,0 +1,118 @@
+"""Where an arrival goes: to another shard's inbox, into its node's queue, or to its join at once.
+
+A whole slice is routed before any of it is taken, so that its state can be loaded together. Routing
+therefore changes nothing outside the arrival. `dispatch` does, for those that the step gets to.
+"""
+
+from typing import Final, final
+
+from ..queues import enqueue, queue_index
+from ..records import BY_BROKER, BY_PRODUCER, BY_READER, home
+from ..step import Queued, Step
+from ..timekeeper import Timekeeper
+from .arrivals import Arrival, move, pack
+from .bound import Present
+from .cache import JoinCache
+from .ties import partition_key, sort_key
+
+_SOURCE: Final = 0
+_INBOX: Final = 1
+_QUEUE: Final = 2
+
+
+@final
+class Router:
+    def __init__(
+        self, step: Step, cache: JoinCache, events_topic: str, keeper: Timekeeper | None
+    ) -> None:
+        self._step = step
+        self._cache = cache
+        self._keeper = keeper
+        self._home_partition = f"{events_topic}:{step.shard}"
+        self.present = None if keeper is None else Present(step.now_ms, keeper.drifts)
+        self.has_met_one_out_of_place = False
+        self._queued: dict[str, list[Queued]] = {}
+        self._partition_keys: dict[str, bytes] = {}
+
+    def from_source(self, arrived: Arrival) -> Arrival:
+        step, record = self._step, arrived.record
+        node = arrived.node = self._cache.node(arrived.node_id)
+        arrived.came_by, arrived.version = _SOURCE, node.version
+        arrived.shard = home(arrived.execution, step.shards)
+        if node.is_on_short_cut and self._keeper is not None:
+            is_in_place = (
+                arrived.shard == step.shard
+                and record.key == arrived.execution
+                and record.origin == self._home_partition
+            )
+            if not is_in_place:
+                self._keeper.out_of_place.add(node.id)
+                self.has_met_one_out_of_place = True
+        return self._at_home(arrived) if arrived.shard == step.shard else arrived
+
+    def from_inbox(self, arrived: Arrival) -> Arrival:
+        arrived.node = self._cache.node(arrived.node_id)
+        arrived.came_by, arrived.shard = _INBOX, self._step.shard
+        return self._at_home(arrived)
+
+    def from_queue(self, arrived: Arrival) -> Arrival:
+        arrived.node = self._cache.node(arrived.node_id)
+        arrived.came_by, arrived.shard = _QUEUE, self._step.shard
+        return self._to_join(arrived)
+
+    def dispatch(self, arrived: Arrival) -> bool:
+        """Forward it or queue it; or return True, for its join to take it."""
+        step, size = self._step, 0
+        if arrived.moved_from:
+            step.stats.counts["moved", arrived.node_id, arrived.moved_from] += 1
+        if arrived.came_by == _QUEUE:
+            step.count_waiting(arrived.node_id, arrived.version, -1)
+        elif not arrived.is_at_once:
+            size = len(message := pack(arrived))
+            if arrived.shard == step.shard:
+                self._queue(arrived, message)
+            else:
+                step.forward(arrived.shard, message)
+        if arrived.came_by == _SOURCE and self._keeper is not None:
+            _note_reading(self._keeper, arrived, size)
+        return arrived.is_at_once
+
+    def write_back(self) -> None:
+        for node_id, queued in self._queued.items():
+            assert self._keeper is not None
+            enqueue(self._step, self._keeper, queue_index(node_id), queued)
+
+    def _at_home(self, arrived: Arrival) -> Arrival:
+        keeper, record, is_ordered = self._keeper, arrived.record, arrived.node.is_ordered
+        if keeper is None or record.timed_by == BY_READER:
+            return self._to_join(arrived)
+        if record.timed_by != BY_BROKER:
+            wait = keeper.wait_of(arrived.node_id)
+            reached_ms = wait.turns_ms if is_ordered else wait.timeouts_ms
+            if record.at < reached_ms:
+                move(arrived, reached_ms)
+        return arrived if is_ordered else self._to_join(arrived)
+
+    def _to_join(self, arrived: Arrival) -> Arrival:
+        arrived.slot = self._cache.slot(arrived.node_id, arrived.execution)
+        arrived.is_at_once = True
+        return arrived
+
+    def _queue(self, arrived: Arrival, message: bytes) -> None:
+        step, origin = self._step, arrived.record.origin
+        partition = self._partition_keys.get(origin)
+        if partition is None:
+            partition = self._partition_keys[origin] = partition_key(origin)
+        queued = self._queued.get(arrived.node_id)
+        if queued is None:
+            queued = self._queued[arrived.node_id] = []
+        queued.append((sort_key(step.scratch(), arrived, partition), message))
+        step.count_waiting(arrived.node_id, arrived.version, 1)
+
+
+def _note_reading(keeper: Timekeeper, arrived: Arrival, size: int) -> None:
+    record = arrived.record
+    if arrived.time_path and record.timed_by == BY_PRODUCER:
+        keeper.path_times.setdefault((record.origin, arrived.time_path), []).append(record.at)
+    if arrived.node.is_ordered and record.timed_by != BY_READER:
+        keeper.note_queued(record.origin, keeper.wait_of(arrived.node_id).group, size)

@@ -1,0 +1,183 @@
+"""Where inputs wait for their turn: an external merge sort, in the shard's own state.
+
+A step sorts the inputs that must wait, and stores them as *runs* of up to 32 KB. A run is one timed
+entry, due at its first input's time. When a watermark has passed that, the earliest runs are loaded
+and merged, and what cannot be taken yet is stored again. An entry for each input would take three
+times as long, and a buffer in memory would need a recovery of its own.
+
+An input's *sort key* starts with its time and its *subject*. Inputs of one millisecond and one
+subject are taken together, so that the rules can settle their order among themselves.
+
+    a run's key:  `Q` name NUL, its first sort key, a serial, its count, its size
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Final, final
+
+from librt.strings import (
+    BytesWriter,
+    read_i64_be,
+    read_u16_be,
+    read_u32_be,
+    write_i64_be,
+    write_u16_be,
+)
+from msgspec import msgpack
+
+from .records import Record
+from .state import DUE_BYTES, due_at, index_of, timed
+from .step import DueEntry, Loads, Queued, Step
+from .timekeeper import Timekeeper
+
+QUEUE_KIND: Final = ord("Q")
+RUN_BYTES: Final = 32 * 1024
+# The topic of the records that carry inputs whose turn has come. No real one has this name.
+IN_TURN: Final = "(in turn)"
+
+_SUBJECT_AT: Final = 10
+_TAIL_BYTES: Final = 20
+_encode: Final = msgpack.Encoder().encode
+_decode: Final = msgpack.Decoder(list[tuple[bytes, bytes]]).decode
+
+
+def queue_index(name: str) -> bytes:
+    return b"Q" + name.encode()
+
+
+def is_queue(index: bytes) -> bool:
+    return index[0] == QUEUE_KIND
+
+
+def begin_key(out: BytesWriter, at: int, subject: bytes) -> None:
+    write_i64_be(out, at)
+    write_u16_be(out, len(subject))
+    out.write(subject)
+
+
+def time_in(sort_key: bytes) -> int:
+    return read_i64_be(sort_key, 0)
+
+
+def subject_in(sort_key: bytes) -> bytes:
+    return moment_in(sort_key)[_SUBJECT_AT:]
+
+
+def moment_in(sort_key: bytes) -> bytes:
+    """Its time and its subject."""
+    return sort_key[: _SUBJECT_AT + int(read_u16_be(sort_key, _SUBJECT_AT - 2))]
+
+
+def count_in(run_key: bytes) -> int:
+    return int(read_u32_be(run_key, len(run_key) - 8))
+
+
+def size_in(run_key: bytes) -> int:
+    return int(read_u32_be(run_key, len(run_key) - 4))
+
+
+def decode_run(value: bytes) -> list[Queued]:
+    inputs: list[Queued] = _decode(value[DUE_BYTES:])
+    return inputs
+
+
+def enqueue(step: Step, keeper: Timekeeper, index: bytes, inputs: list[Queued]) -> None:
+    inputs.sort()
+    start = size = 0
+    for number, (sort_key, message) in enumerate(inputs):
+        size += len(sort_key) + len(message)
+        if size < RUN_BYTES and number + 1 < len(inputs):
+            continue
+        first, count = inputs[start][0], number + 1 - start
+        tail = keeper.next_serial().to_bytes(12) + count.to_bytes(4) + size.to_bytes(4)
+        due = due_at(time_in(first))
+        step.changes[index + b"\0" + first + tail] = timed(due, _encode(inputs[start : number + 1]))
+        keeper.note_due(index, due)
+        start, size = number + 1, 0
+
+
+@final
+class Dequeuing:
+    """One transaction's merge of the earliest runs.
+
+    `runs` are in order, and `limits` has the last due that may be taken from each index. If they are
+    `all_due`, no other run has an input within those limits.
+    """
+
+    def __init__(
+        self,
+        keeper: Timekeeper,
+        runs: list[DueEntry],
+        limits: Mapping[bytes, int],
+        most_bytes: int,
+        *,
+        all_due: bool,
+    ) -> None:
+        assert all_due or len(runs) > 1, "without a second run, nothing is known to be first"
+        self._keeper = keeper
+        self._limits = limits
+        self._keys: list[bytes] = []
+        size = 0
+        for _, key in runs if all_due else runs[:-1]:
+            if size > most_bytes:
+                break
+            self._keys.append(key)
+            size += size_in(key)
+        # A run that is not loaded may have anything from its first key on.
+        self._front: bytes | None = None
+        if len(self._keys) < len(runs):
+            key = runs[len(self._keys)][1]
+            self._front = key[len(index_of(key)) + 1 : -_TAIL_BYTES]
+        self._by_index: dict[bytes, list[Queued]] = {}
+        self._ready: list[Queued] = []
+        self._taken = 0
+
+    def load(self, settle_ties: Callable[[list[Queued]], None], step: Step) -> Loads:
+        yield from step.need(self._keys)
+        for key in self._keys:
+            self._by_index.setdefault(index_of(key), []).extend(decode_run(step.require(key)))
+            step.changes[key] = None
+        ready: list[Queued] = []
+        for index, inputs in self._by_index.items():
+            inputs.sort()
+            ready += inputs[: _count_before(inputs, self._limits[index])]
+        ready.sort()
+        if self._front is not None:
+            del ready[_count_ahead_of(ready, self._front) :]
+        settle_ties(ready)
+        self._ready = ready
+
+    def next_slice(self, most: int) -> list[Record]:
+        return [
+            Record(IN_TURN, "", 0, time_in(sort_key), sort_key, message)
+            for sort_key, message in self._ready[self._taken : self._taken + most]
+        ]
+
+    def consume(self, count: int) -> None:
+        self._taken += count
+
+    def put_back(self, step: Step) -> Loads:
+        """Store what has not been taken."""
+        # By identity, as a topic that was made again can bring two that are equal.
+        taken = {id(sort_key) for sort_key, _ in self._ready[: self._taken]}
+        for index, inputs in self._by_index.items():
+            if left := [queued for queued in inputs if id(queued[0]) not in taken]:
+                enqueue(step, self._keeper, index, left)
+        yield from ()
+
+
+def _count_before(inputs: list[Queued], last_due: int) -> int:
+    count = len(inputs)
+    while count and due_at(time_in(inputs[count - 1][0])) > last_due:
+        count -= 1
+    return count
+
+
+def _count_ahead_of(inputs: list[Queued], front: bytes) -> int:
+    """Inputs of the front's own moment wait with it, unless then none could be taken."""
+    for bound in (moment_in(front), front + b"\0"):
+        count = len(inputs)
+        while count and inputs[count - 1][0] >= bound:
+            count -= 1
+        if count:
+            return count
+    raise AssertionError("the earliest run starts after one that is later")

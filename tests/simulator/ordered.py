@@ -1,0 +1,176 @@
+"""Punctual traffic for ordered nodes, whose every result must be the one that `fanin run` gives."""
+
+import asyncio
+import json
+from collections import Counter
+
+from fanin.backends.ports import Partition
+from fanin.engine.records import header
+from fanin.schemas.jsontext import dumps
+from tests.offline import Line, run_offline
+from tests.support import TOPICS, chained, event, node
+
+from .clock import EPOCH_MS
+from .joins import TIMEOUT_MS, JoinTraffic
+
+GRACE_MS = 300
+# Times fall on this grid, so that many of a join's events share a millisecond.
+GRID_MS = 50
+# How late a punctual record may be, less what the brokers' clocks may be ahead.
+PROMPT_MS = 50
+# Producers stamp the first two. The third is read by a time in its values, and brokers stamp the last.
+ORDERS, PAYMENTS, STOCK, VETOES = "orders", "payments", "stock", "vetoes"
+OUTPUTS = TOPICS.merged, TOPICS.timeouts, TOPICS.failed, TOPICS.discarded, TOPICS.dead_letters
+
+
+def _from(topic, *readers, **fields):
+    where = {"value.to": list(readers)}
+    return {"topic": topic, "executionIdFrom": "value.id", "where": where, **fields}
+
+
+def _paid(*readers, **fields):
+    statuses = {
+        "statusFrom": "value.status",
+        "statuses": {"success": "success", "failure": "failure"},
+    }
+    return {"nodeId": "A", **_from(PAYMENTS, *readers, **statuses, **fields)}
+
+
+def _stocked(*readers, **fields):
+    timing = {"timeFrom": "value.at", "graceSeconds": GRACE_MS / 1000}
+    return {"nodeId": "B", **_from(STOCK, *readers, **timing, **fields)}
+
+
+NODES = [
+    node(
+        "order",
+        [_paid("order"), _stocked("order"), "C"],
+        openOn=_from(ORDERS, "order", graceSeconds=GRACE_MS / 1000, timeFrom="timestamp"),
+        cancelOn=_from(VETOES, "order"),
+    ),
+    node("race", [_paid("race"), "B", "C"], mode="first"),
+    node("quorum", "ABC", expectedBranchCount=2),
+    node("parent", [chained("race"), chained("quorum"), "C"], mode="first"),
+    node("keyed", "ABC", ordering="time", timeoutFrom="last_event"),
+    node("loose", "AB", rememberSeconds=0.3),
+]
+# It comes in mid-history, and reads what `order` reads from the start.
+AGAIN = node(
+    "again",
+    [_paid("order", startFrom="earliest"), _stocked("order", startFrom="earliest")],
+    cancelOn=_from(VETOES, "order", startFrom="earliest"),
+)
+# For each kind of execution, what may happen in it: a node, a branch or a type, and a topic.
+HAPPENINGS = [
+    [
+        ("order", "open", ORDERS),
+        ("order", "A", PAYMENTS),
+        ("order", "B", STOCK),
+        ("order", "C", None),
+        ("order", "cancel", VETOES),
+    ],
+    [
+        ("race", "A", PAYMENTS),
+        *(("race", name, None) for name in ("B", "C", "cancel")),
+        *(("quorum", name, None) for name in "ABC"),
+        *(("parent", name, None) for name in ("open", "C", "cancel")),
+    ],
+    [("keyed", name, None) for name in ("open", "A", "B", "C", "cancel", "release")],
+    [("loose", name, None) for name in ("open", "A", "A", "B", "B", "cancel", "release")],
+]
+
+
+class OrderedTraffic(JoinTraffic):
+    HAS_OUTAGES = True
+
+    def _prepare(self):
+        self._expected = None
+        for topic in (ORDERS, PAYMENTS, STOCK, VETOES):
+            self._world.kafka.create(topic, self._rng.randint(1, 3))
+        self._define(*NODES)
+
+    async def run(self, seconds):
+        world, rng = self._world, self._rng
+        world.later(rng.random() * seconds, self._define, AGAIN)
+        world.later(rng.random() * seconds, lambda: world.kafka.create(PAYMENTS, 4))
+        for number in range(30):
+            began_ms = 200 + rng.randrange(seconds * 1000 // GRID_MS) * GRID_MS
+            for name, what, topic in rng.choice(HAPPENINGS):
+                for _ in range(rng.choice([0, 1, 1, 1, 2] if len(what) == 1 else [0, 0, 1])):
+                    after_ms = rng.choice([0, 0, 1, 2, 3, 11, 12, 13]) * GRID_MS
+                    self._plan(began_ms + after_ms, name, f"e{number}", what, topic)
+        await asyncio.sleep(seconds + 1.5)
+
+    def _plan(self, at_ms, name, execution, what, topic):
+        kafka, rng = self._world.kafka, self._rng
+        self._serial += 1
+        payload = {"serial": self._serial, "pad": "x" * rng.choice([0, 0, 0, 20_000])}
+        status = rng.choice(["success"] * 5 + ["failure"])
+        key = execution.encode() if name == "keyed" else None
+        if topic is not None:
+            value = {
+                "id": execution,
+                "to": name,
+                "status": status,
+                "at": EPOCH_MS + at_ms,
+                **payload,
+            }
+        elif len(what) == 1:
+            value = event(what, execution, name, status=status, payload=payload)
+        else:
+            value = event(None, execution, name, type=what, payload=payload)
+        topic = topic or TOPICS.events
+        log = kafka.logs[Partition(topic, rng.randrange(kafka.counts[topic]))]
+        if topic in (TOPICS.events, VETOES):
+            sent_ms, timestamp = at_ms - log.skew_ms, None
+        else:
+            sent_ms = at_ms + rng.randint(0, PROMPT_MS + (0 if topic == PAYMENTS else GRACE_MS))
+            timestamp = EPOCH_MS + (sent_ms if topic == STOCK else at_ms)
+        self._world.later((sent_ms + 0.5) / 1000, self._append, log, key, dumps(value), timestamp)
+
+    def settled(self):
+        return self._published().total() >= self._wanted().total()
+
+    async def probe(self):
+        """With nothing else going on, an ordered timeout too comes within half a second."""
+        log = self._world.kafka.logs_of(TOPICS.events)[0]
+        log.append(None, dumps(event("A", "probe", "keyed")))
+        await asyncio.sleep(TIMEOUT_MS / 1000 + 0.5)
+        self._expected = None
+
+    def check(self):
+        published, wanted = self._published(), self._wanted()
+        assert published == wanted, (
+            f"promise 6: only the workers gave {_outline(published - wanted)}, "
+            f"and only `fanin run` gave {_outline(wanted - published)}"
+        )
+        times = Counter(
+            (value.get("id") or value["executionId"], entry.record.at)
+            for entry in self._world.kafka.committed(TOPICS.events, VETOES, ORDERS)
+            if (value := json.loads(entry.record.value))
+        )
+        if max(times.values()) > 1:
+            self._world.note("a join had two events in one millisecond")
+
+    def _published(self):
+        return Counter(
+            Line.of(
+                entry.record.topic, header(entry.record.headers, "fanin.reason"), entry.record.value
+            )
+            for entry in self._world.kafka.committed(*OUTPUTS)
+        )
+
+    def _wanted(self):
+        if self._expected is None:
+            logs = self._world.kafka.logs_of(TOPICS.events, ORDERS, PAYMENTS, STOCK, VETOES)
+            logs.sort(key=lambda log: log.partition)
+            partitions = [[entry.record for entry in log.committed()] for log in logs]
+            nodes = [{"timeoutSeconds": TIMEOUT_MS / 1000} | own for own in (*NODES, AGAIN)]
+            self._expected = Counter(run_offline(nodes, partitions))
+        return self._expected
+
+
+def _outline(lines):
+    return [f"{line.topic} {line.reason} {line.value.replace('x' * 20_000, '')}" for line in lines][
+        :3
+    ]
