@@ -24,6 +24,8 @@ from ...schemas.topics import Topics
 from ..interface import Published
 
 KEEP_PUBLISHED_MS = 7 * DAY_MS
+# A clock that steps back by up to this much is waited for. Beyond it, the time is set back.
+MOST_AHEAD_MS = 60_000
 _SWEPT_AT_ONCE = 10_000
 _WRITE = msgspec.json.Decoder(Write, float_hook=Number)
 _HEADERS = msgpack.Decoder(list[tuple[str, bytes | None]])
@@ -41,7 +43,7 @@ def _ignore(_reply: Output) -> None:
 
 
 class Core:
-    """Not thread-safe. Its clock never runs backwards, even across restarts."""
+    """Not thread-safe. Its time goes back, even across restarts, only if it is far ahead of the clock."""
 
     def __init__(self, topics: Topics, folder: Path | None, clock: Callable[[], int]) -> None:
         self._topics = topics
@@ -59,7 +61,8 @@ class Core:
         self._database.close()
 
     def now_ms(self) -> int:
-        return max(int(self._at), self._clock())
+        at, clock = int(self._at), self._clock()
+        return at if clock < at <= clock + MOST_AHEAD_MS else clock
 
     def define(self, nodes: Sequence[Node], *, apply_to_pending: bool) -> None:
         self.write_nodes(
@@ -175,13 +178,21 @@ class Core:
 
     @contextmanager
     def _transaction(self) -> Iterator[int]:
-        self._at, changes = self.now_ms(), self._database.total_changes
+        if (now_ms := self.now_ms()) < self._at:
+            self._set_back(now_ms)
+        self._at, changes = now_ms, self._database.total_changes
         with transaction(self._database):
             yield self._at
             if self._database.total_changes > changes:
                 self._database.execute(
                     "UPDATE clock SET at = ?, inputs = ?", (self._at, self._inputs)
                 )
+
+    def _set_back(self, now_ms: int) -> None:
+        with transaction(self._database):
+            self._database.execute("UPDATE clock SET at = ?", (now_ms,))
+            # The sweep goes from the oldest row, and would wait at one that is dated in the future.
+            self._database.execute("UPDATE published SET at = :at WHERE at > :at", {"at": now_ms})
 
     def _publish(self, steps: Iterable[Step], replied: OnReply = _ignore) -> None:
         rejections = self._topics.discarded, self._topics.dead_letters
