@@ -16,6 +16,7 @@ _MILLISECOND = timedelta(milliseconds=1)
 _END_NS = (datetime(_LAST_YEAR + 1, 1, 1, tzinfo=UTC) - _EPOCH) // _MILLISECOND * 10**6
 _DIGITS = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _RFC_3339 = "an RFC 3339 time such as 2025-05-01T12:00:00Z"
+_ANY_TIME = f"{_RFC_3339}, or a number since 1970"
 
 
 def format_time(time_ms: int) -> str:
@@ -40,13 +41,15 @@ def parse_moment(value: object, field: str) -> int:
     """RFC 3339, or a number since 1970 whose size tells its unit, from seconds to nanoseconds."""
     if type(value) is int:
         return value if 10**11 <= value < 10**14 else _number_to_ms(value, field)
+    if type(value) is str and ":" in value:
+        return parse_time(value, field, _ANY_TIME)
     if isinstance(value, float) and isfinite(value):
         # From its digits: as a float, 1746100800.001 may be a little less, and lose a millisecond.
         digits = value.text if value and isinstance(value, Number) else repr(value)
         return _number_to_ms(Decimal(digits), field)
     if isinstance(value, str) and _DIGITS.fullmatch(value):
         return _number_to_ms(Decimal(value), field)
-    return parse_time(value, field, f"{_RFC_3339}, or a number since 1970")
+    return parse_time(value, field, _ANY_TIME)
 
 
 def _number_to_ms(number: int | Decimal, field: str) -> int:
