@@ -15,7 +15,8 @@ from ..schemas.commands import REPLY
 from ..schemas.jsontext import one_line
 from ..schemas.topics import Topics
 from ..service.embedded.core import Core
-from .lines import layout_hint, open_lines, read_lines
+from .files import open_values
+from .lines import layout_hint
 from .output import counted, note
 
 
@@ -43,7 +44,7 @@ def accumulate(paths: Sequence[str], folder: Path | None) -> int:
     topics, hints = Topics(), {}
     with ExitStack() as stack:
         # All are opened first: a typing error in the last must not leave the first ones applied.
-        files = [(path, read_lines(path, stack.enter_context(open_lines(path)))) for path in paths]
+        files = [(path, stack.enter_context(open_values(path))) for path in paths]
         core = stack.enter_context(closing(Core(topics, folder, wall_clock_ms)))
         replies = _Replies(stack.enter_context(SpooledTemporaryFile(FULL_STEP_BYTES)))
         for path, batches in files:

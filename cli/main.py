@@ -45,7 +45,7 @@ def _samples(_context: Any, _option: Any, given: tuple[str, ...]) -> list[tuple[
     multiple=True,
     metavar="NAME=FILE",
     callback=_samples,
-    help="Read this file's lines as the values on one of your own topics.",
+    help="Read this file as one of your own topics: its values, or a dump from kcat or rpk.",
 )
 @with_settings("prefix")
 def run(
@@ -55,7 +55,7 @@ def run(
     samples: list[tuple[str, str]],
     everything: bool,
 ) -> None:
-    """Join the events in JSON Lines files, with no server. - is standard input."""
+    """Join the events in JSON files, with no server. - is standard input."""
     from .run import run
 
     if not events and not samples:
@@ -67,7 +67,7 @@ def run(
 @click.argument("commands", nargs=-1, required=True)
 @option("data", "Keep the values in this folder, from one run to the next.", type=PATH)
 def accumulate(commands: tuple[str, ...], data: Path | None) -> None:
-    """Obey the accumulator commands in JSON Lines files, with no server. - is standard input."""
+    """Obey the accumulator commands in JSON files, with no server. - is standard input."""
     from .accumulate import accumulate
 
     raise SystemExit(accumulate(commands, data))
@@ -109,7 +109,7 @@ async def apply(service: "Service", nodes: str, dry_run: bool, apply_to_pending:
 @click.option("--wait", is_flag=True, help="Wait for each command's reply in turn, and print it.")
 @with_service
 async def send(service: "Service", files: tuple[str, ...], wait: bool) -> int:
-    """Send the events and commands in JSON Lines files. - is standard input."""
+    """Send the events and commands in JSON files. - is standard input."""
     from .send import send
 
     return await send(service, files, wait=wait)

@@ -12,7 +12,6 @@ from typing import Never
 from tqdm import tqdm
 
 from ..backends.settings import wall_clock_ms
-from ..engine.joins.arrivals import invalid_event
 from ..engine.joins.rules import JoinRules
 from ..engine.joins.stored import decode_join, is_slot_key, parts_of
 from ..engine.local import LocalRunner, MemoryStore
@@ -24,7 +23,9 @@ from ..engine.step import Step
 from ..schemas.errors import Invalid
 from ..schemas.topics import Topics
 from ..service.node_files import read_nodes
-from .lines import layout_hint, open_lines, read_lines
+from .files import is_gzip
+from .intake import Intake
+from .lines import layout_hint
 from .output import counted, note, print_lines, printable, record_line
 from .timeline import Timeline
 
@@ -66,11 +67,13 @@ class _Report:
         line = ": ".join((part or b"").decode() for part in parts) + layout_hint(output.value)
         tqdm.write(printable(line), file=sys.stderr)
 
-    def summary(self, events: int, store: MemoryStore, catalog: Catalog) -> None:
+    def summary(self, events: int, untaken: int, store: MemoryStore, catalog: Catalog) -> None:
         waiting = [key for key in store.entries if is_slot_key(key)]
         parts = [
             f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in self._outcomes.items()
         ]
+        if untaken:
+            parts.append(f"{untaken:,} that no binding took")
         parts += [f"{self._discarded:,} discarded", counted(self.dead_letters, "dead letter")]
         note(f"{counted(events, 'event')}: {', '.join(parts)}, {len(waiting):,} waiting")
         for key in islice(waiting, MOST_WAITING_LISTED):
@@ -101,15 +104,17 @@ def run(
     runner = LocalRunner(JoinRules(catalog), store)
     gc.freeze()
     gc.set_threshold(500_000)
-    with closing(Timeline(topics, now_ms)) as timeline:
-        refused = _read(files, timeline, catalog)
-        report.outputs(refused)
+    with closing(Timeline()) as timeline:
+        intake = Intake(catalog, timeline, now_ms)
+        _read(files, intake)
+        report.outputs(intake.refused)
         with _progress("joining", len(timeline), " events") as bar:
             for batch in timeline.batches():
                 report.steps(runner.take(batch))
                 bar.update(len(batch))
         report.steps(runner.advance(END_OF_TIME_MS))
-        report.summary(len(timeline) + len(refused), store, catalog)
+        events = len(timeline) + len(intake.refused) + intake.untaken
+        report.summary(events, intake.untaken, store, catalog)
     return 1 if report.dead_letters else 0
 
 
@@ -122,17 +127,15 @@ def _catalog(topics: Topics, path: str, now_ms: int) -> Catalog:
         raise Invalid(f"{path}: {problem}") from None
 
 
-def _read(files: list[tuple[str, str]], timeline: Timeline, catalog: Catalog) -> list[Output]:
-    refused = []
+def _read(files: list[tuple[str, str]], intake: Intake) -> None:
     size = sum(Path(path).stat().st_size for _, path in files if Path(path).is_file())
-    with _progress("reading", size or None, "B") as bar:
+    is_known = size and not any(is_gzip(path) for _, path in files)
+    with _progress("reading", size if is_known else None, "B") as bar:
         for topic, path in files:
-            timeline.begin_file(path, topic)
-            with open_lines(path) as file:
-                for lines in read_lines(path, file):
-                    refused += [invalid_event(catalog, *bad) for bad in timeline.add(lines)]
-                    bar.update(sum(len(text) + 1 for _, text in lines))
-    return refused
+            for read_bytes in intake.read(path, topic):
+                bar.update(read_bytes)
+    for text in intake.notes:
+        note(text)
 
 
 def _progress(doing: str, total: int | None, unit: str) -> "tqdm[Never]":

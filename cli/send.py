@@ -14,7 +14,8 @@ from ..schemas.errors import Invalid, NotFound, Unavailable
 from ..schemas.jsontext import NULL, dumps
 from ..schemas.parsing import parse, parse_event
 from ..service.interface import Service
-from .lines import Line, layout_hint, open_lines, read_lines
+from .files import open_values
+from .lines import Line, layout_hint
 from .output import counted, note, print_lines
 
 
@@ -29,7 +30,7 @@ async def send(service: Service, paths: Sequence[str], *, wait: bool) -> int:
     """A bad line is reported and the rest are sent, so that only it has to be sent again."""
     counts: Counter[str] = Counter()
     with ExitStack() as stack:
-        files = [(path, read_lines(path, stack.enter_context(open_lines(path)))) for path in paths]
+        files = [(path, stack.enter_context(open_values(path))) for path in paths]
         for path, batches in files:
             for lines in batches:
                 for kind, run in groupby(lines, key=partial(_kind, path)):

@@ -1,53 +1,31 @@
-"""The lines of `fanin run`'s files in order of time. They wait on disk, so any number fit in memory."""
+"""`fanin run`'s records in order of time. They wait on disk, so any number fit in memory."""
 
-import os
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator
-from itertools import islice, pairwise
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, chain, islice, pairwise
 from tempfile import TemporaryFile
-from typing import Any
 
-import msgspec
-from msgspec import Raw, Struct
+from msgspec import msgpack
 
 from ..engine.records import Record
 from ..engine.step import FULL_STEP_BYTES, SLICE_RECORDS
-from ..schemas.errors import Invalid
-from ..schemas.jsontext import NULL, as_text
-from ..schemas.parsing import parse
-from ..schemas.times import parse_time
-from ..schemas.topics import Topics
-from .lines import Line
 
+_pack = msgpack.Encoder().encode
+_unpack = msgpack.Decoder(tuple[bytes | None, bytes | None, list[tuple[str, bytes | None]]]).decode
 
-class _Stamp(Struct, rename="camel", gc=False):
-    received_at: Any = None
-
-
-class _Envelope(Struct, forbid_unknown_fields=True):
-    """A sample for a user's topic that needs a key or headers, in the form that `--all` prints."""
-
-    topic: str
-    value: Raw
-    key: Any = None
-    headers: dict[str, Any] = {}
-
-
-_read_stamp = msgspec.json.Decoder(_Stamp).decode
-_ENVELOPE = msgspec.json.Decoder(_Envelope)
+# What the records of a stretch share: a topic, a file, and whether each is stored as its bare value.
+_Run = tuple[str, str, bool]
 
 
 class Timeline:
-    def __init__(self, topics: Topics, now_ms: int) -> None:
-        self._events = topics.events
+    """Records of one time come out by their topic's name, and then in the order of adding."""
+
+    def __init__(self) -> None:
         self._spool = TemporaryFile()  # noqa: SIM115
         self._times, self._lines, self._ends = array("q"), array("q"), array("q", [0])
-        # Each file's first record, its name and its topic.
-        self._firsts: list[int] = []
-        self._files: list[tuple[str, str]] = []
-        self._at = now_ms
-        self._stamp: object = None
+        self._runs: list[_Run] = []
+        self._firsts = array("q")
 
     def __len__(self) -> int:
         return len(self._times)
@@ -55,69 +33,54 @@ class Timeline:
     def close(self) -> None:
         self._spool.close()
 
-    def begin_file(self, path: str, topic: str) -> None:
-        self._firsts.append(len(self))
-        self._files.append((os.fsencode(path).decode(errors="replace"), topic))
+    def add(self, record: Record) -> None:
+        packed = _pack((record.key, record.value, record.headers))
+        self._add((record.topic, record.origin, False), [(record.offset, record.at, packed)])
 
-    def add(self, lines: list[Line]) -> list[tuple[Record, Invalid]]:
-        """Returns the lines whose time cannot be read, which are left out."""
-        path, topic = self._files[-1]
-        kept, refused, end = [], [], self._ends[-1]
-        for number, text in lines:
-            try:
-                if topic == self._events:
-                    self._read_time(text)
-            except Invalid as problem:
-                refused.append((Record(topic, path, number, self._at, None, text), problem))
-                continue
-            kept.append(text)
-            self._times.append(self._at)
-            self._lines.append(number)
-            self._ends.append(end := end + len(text))
-        self._spool.write(b"".join(kept))
-        return refused
+    def add_values(self, topic: str, origin: str, values: list[tuple[int, int, bytes]]) -> None:
+        """The quick way for records with no key or headers. Each is a line, a time and a value."""
+        if values:
+            self._add((topic, origin, True), values)
+
+    def retime(self, first: int, at: int) -> None:
+        """Give this time to all that were added after the first so many."""
+        self._times[first:] = array("q", [at]) * (len(self) - first)
 
     def batches(self) -> Iterator[list[Record]]:
-        times, ends, spool = self._times, self._ends, self._spool
-        numbers: Iterator[int] = iter(range(len(self)))
-        if any(earlier > later for earlier, later in pairwise(times)):
-            numbers = iter(array("q", sorted(numbers, key=times.__getitem__)))
+        times, ends, spool, numbers = self._times, self._ends, self._spool, self._in_order()
         while True:
             batch, size = [], 0
             for number in islice(numbers, SLICE_RECORDS):
                 spool.seek(ends[number])
-                text = spool.read(ends[number + 1] - ends[number])
-                path, topic = self._files[bisect_right(self._firsts, number) - 1]
-                record = Record(topic, path, self._lines[number], times[number], None, text)
-                batch.append(record if topic == self._events else _unwrapped(record))
-                if (size := size + len(text)) > FULL_STEP_BYTES:
+                stored = spool.read(ends[number + 1] - ends[number])
+                topic, origin, is_bare = self._runs[bisect_right(self._firsts, number) - 1]
+                record = Record(topic, origin, self._lines[number], times[number], None, stored)
+                if not is_bare:
+                    record.key, record.value, record.headers = _unpack(stored)
+                batch.append(record)
+                if (size := size + len(stored)) > FULL_STEP_BYTES:
                     break
             if not batch:
                 return
             yield batch
 
-    def _read_time(self, text: bytes) -> None:
-        try:
-            stamp = _read_stamp(text).received_at
-        except (ValueError, RecursionError):
-            return  # the rules will say what is wrong with it
-        if stamp is not None and stamp != self._stamp:
-            self._at, self._stamp = parse_time(stamp, "receivedAt"), stamp
+    def _add(self, run: _Run, items: list[tuple[int, int, bytes]]) -> None:
+        if not self._runs or run != self._runs[-1]:
+            self._runs.append(run)
+            self._firsts.append(len(self))
+        lines, times, stored = zip(*items, strict=True)
+        self._lines.extend(lines)
+        self._times.extend(times)
+        self._ends.extend(accumulate(map(len, stored), initial=self._ends.pop()))
+        self._spool.write(b"".join(stored))
 
+    def _in_order(self) -> Iterator[int]:
+        firsts, time_of = [*self._firsts, len(self)], self._times.__getitem__
+        runs = sorted(range(len(self._runs)), key=lambda run: self._runs[run][0])
 
-def _unwrapped(record: Record) -> Record:
-    try:
-        envelope = parse(record.value or b"", _ENVELOPE)
-    except Invalid:
-        return record
-    if envelope.topic == record.topic:
-        record.key, record.value = (
-            _encoded(envelope.key),
-            None if envelope.value == NULL else bytes(envelope.value),
-        )
-        record.headers = [(name, _encoded(text)) for name, text in envelope.headers.items()]
-    return record
+        def by_topic() -> Iterable[int]:
+            return chain.from_iterable(range(firsts[run], firsts[run + 1]) for run in runs)
 
-
-def _encoded(given: object) -> bytes | None:
-    return None if given is None else as_text(given).encode()
+        if any(earlier > later for earlier, later in pairwise(map(time_of, by_topic()))):
+            return iter(array("q", sorted(by_topic(), key=time_of)))
+        return iter(by_topic())

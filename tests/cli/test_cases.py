@@ -11,13 +11,20 @@ def titled(*names):
     return pytest.mark.parametrize("case", cases(*names), ids=lambda case: case["title"])
 
 
+def written(path, lines):
+    texts = [line.encode() if isinstance(line, str) else dumps(line) for line in lines]
+    path.write_bytes(b"\n".join(texts))
+    return path
+
+
 def run(case, folder, *flags):
     (folder / "nodes.json").write_bytes(dumps(case["nodes"]))
-    lines = [
-        line.encode() if isinstance(line, str) else dumps(line) for line in case.get("events", [])
+    events = written(folder / "events.jsonl", case.get("events", []))
+    samples = [
+        f"--topic={topic}={written(folder / topic, lines)}"
+        for topic, lines in case.get("records", {}).items()
     ]
-    (folder / "events.jsonl").write_bytes(b"\n".join(lines))
-    return fanin("run", *flags, folder / "nodes.json", folder / "events.jsonl")
+    return fanin("run", *flags, folder / "nodes.json", events, *samples)
 
 
 def essence(record):
@@ -46,6 +53,29 @@ def test_join(case, tmp_path):
         assert [loads(line) for line in plain.stdout.splitlines()] == results
         for stream in ("stdout", "stderr"):
             assert all(text in getattr(plain, stream) for text in case.get(stream, []))
+
+
+def has(whole, part):
+    """Whether it has the fields that are listed, at any depth."""
+    if isinstance(part, dict):
+        return isinstance(whole, dict) and all(
+            has(whole.get(name, "(absent)"), value) for name, value in part.items()
+        )
+    if isinstance(part, list):
+        return isinstance(whole, list) and len(whole) == len(part) and all(map(has, whole, part))
+    return dumps(whole) == dumps(part)
+
+
+@titled("times")
+def test_parts(case, tmp_path):
+    done = run(case, tmp_path, "--all")
+    printed = [loads(line) for line in done.stdout.splitlines()]
+    for part in case["parts"]:
+        found = [record for record in printed if has(record, part)]
+        assert found, (part, done.stdout, done.stderr)
+        printed.remove(found[0])
+    assert printed == []
+    assert done.returncode == any(part["topic"] == "fanin.dead-letters" for part in case["parts"])
 
 
 @titled("refused-nodes")

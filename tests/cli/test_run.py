@@ -122,13 +122,14 @@ def test_a_bad_nodes_file_names_the_cause(name, content, cause, tmp_path):
     [
         (EVENTS.read_text().encode("utf-16"), 2, "UTF-16"),
         (gzip.compress(EVENTS.read_bytes(), mtime=0), 2, "gunzip"),
-        (json.dumps([event("A")], indent=1), 1, "jq -c"),
+        (json.dumps([event("A")], indent=1)[:-1], 2, "events: the file starts as an array"),
+        (json.dumps(event("A")) + ",\n" + json.dumps(event("B")), 1, "no commas between them"),
         (
             json.dumps(event("A", receivedAt="2025-05-01T12:00:00")),
             1,
             "events:1: invalid_event: receivedAt: the time has no offset",
         ),
-        (json.dumps(event("A", receivedAt=1746100800)), 1, "RFC 3339"),
+        (json.dumps(event("A", receivedAt=True)), 1, "RFC 3339"),
         (json.dumps(event("A", payload="é"), ensure_ascii=False).encode("cp1252"), 1, "not UTF-8"),
         (b"\n" + b"x" * 30_000_000, 1, "events:2: too_large"),
         (json.dumps(event("\x1b[2J", to="checkout")), 1, "\\x1b[2J"),
