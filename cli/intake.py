@@ -58,6 +58,8 @@ class Intake:
         # What is not on the timeline: dead letters, and how many records no binding took.
         self.refused: list[Output] = []
         self.untaken = 0
+        # How many more entries the timeline has than there were records.
+        self._surplus = 0
         self.notes: list[str] = []
         # The time of the line before, and the `receivedAt` that it was read from.
         self._at = now_ms
@@ -66,6 +68,10 @@ class Intake:
         # Where on the timeline those records start that will get the next time to be found.
         self._untimed_from: int | None = 0
         self._last_topic: str | None = None
+
+    @property
+    def records(self) -> int:
+        return len(self._timeline) + len(self.refused) - self._surplus
 
     def read(self, path: str, topic: str) -> Iterator[int]:
         """Yields the size in bytes of each batch that it has read."""
@@ -127,13 +133,14 @@ class Intake:
         if at is not None:
             record.at = at
             self._found_time(at)
-        if record.topic == self._events or self._is_taken(record):
+        if record.topic == self._events:
             self._timeline.add(record)
-        else:
-            self.untaken += 1
-
-    def _is_taken(self, record: Record) -> bool:
-        return bool(read_bound(self._catalog, record, self._readers[record.topic]))
+            return
+        made = read_bound(self._catalog, record, self._readers[record.topic])
+        for own in made:
+            self._timeline.add_made(record, own)
+        self.untaken += not made
+        self._surplus += len(made) - 1
 
     def _refuse(self, record: Record, problem: Invalid) -> None:
         self.refused.append(invalid_event(self._catalog, record, problem))

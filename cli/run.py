@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Never
 
@@ -17,7 +17,7 @@ from ..engine.joins.stored import decode_join, is_slot_key, parts_of
 from ..engine.local import LocalRunner, MemoryStore
 from ..engine.nodes.catalog import Catalog
 from ..engine.nodes.changes import define
-from ..engine.records import Output, header
+from ..engine.records import Output, Record, header
 from ..engine.state import END_OF_TIME_MS
 from ..engine.step import Step
 from ..schemas.errors import Invalid
@@ -104,18 +104,27 @@ def run(
     runner = LocalRunner(JoinRules(catalog), store)
     gc.freeze()
     gc.set_threshold(500_000)
-    with closing(Timeline()) as timeline:
+    with closing(Timeline(catalog)) as timeline:
         intake = Intake(catalog, timeline, now_ms)
         _read(files, intake)
         report.outputs(intake.refused)
         with _progress("joining", len(timeline), " events") as bar:
             for batch in timeline.batches():
-                report.steps(runner.take(batch))
+                _join(batch, runner, report, topics)
                 bar.update(len(batch))
         report.steps(runner.advance(END_OF_TIME_MS))
-        events = len(timeline) + len(intake.refused) + intake.untaken
-        report.summary(events, intake.untaken, store, catalog)
+        report.summary(intake.records, intake.untaken, store, catalog)
     return 1 if report.dead_letters else 0
+
+
+def _join(batch: list[Record], runner: LocalRunner, report: _Report, topics: Topics) -> None:
+    for are_dead_letters, records in groupby(batch, lambda own: own.topic == topics.dead_letters):
+        if not are_dead_letters:
+            report.steps(runner.take(list(records)))
+            continue
+        for letter in records:
+            report.steps(runner.advance(letter.at - 1))
+            report.outputs([Output(letter.topic, letter.key, letter.value, letter.headers)])
 
 
 def _catalog(topics: Topics, path: str, now_ms: int) -> Catalog:

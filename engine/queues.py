@@ -31,6 +31,8 @@ from .timekeeper import Timekeeper
 
 QUEUE_KIND: Final = ord("Q")
 RUN_BYTES: Final = 32 * 1024
+# Of one subject in one millisecond: twice the largest result. Any more go by their sort keys alone.
+MOST_TIED_BYTES: Final = 16 * 1024 * 1024
 # The topic of the records that carry inputs whose turn has come. No real one has this name.
 IN_TURN: Final = "(in turn)"
 
@@ -117,16 +119,16 @@ class Dequeuing:
         self._limits = limits
         self._keys: list[bytes] = []
         size = 0
+        first = moment_in(_first_key_in(runs[0][1]))
         for _, key in runs if all_due else runs[:-1]:
-            if size > most_bytes:
+            if size > (MOST_TIED_BYTES if _first_key_in(key).startswith(first) else most_bytes):
                 break
             self._keys.append(key)
             size += size_in(key)
         # A run that is not loaded may have anything from its first key on.
         self._front: bytes | None = None
         if len(self._keys) < len(runs):
-            key = runs[len(self._keys)][1]
-            self._front = key[len(index_of(key)) + 1 : -_TAIL_BYTES]
+            self._front = _first_key_in(runs[len(self._keys)][1])
         self._by_index: dict[bytes, list[Queued]] = {}
         self._ready: list[Queued] = []
         self._taken = 0
@@ -163,6 +165,10 @@ class Dequeuing:
             if left := [queued for queued in inputs if id(queued[0]) not in taken]:
                 enqueue(step, self._keeper, index, left)
         yield from ()
+
+
+def _first_key_in(run_key: bytes) -> bytes:
+    return run_key[len(index_of(run_key)) + 1 : -_TAIL_BYTES]
 
 
 def _count_before(inputs: list[Queued], last_due: int) -> int:

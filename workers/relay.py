@@ -16,8 +16,7 @@ from typing import NamedTuple
 
 from ..backends.ports import Partition
 from ..backends.targets import Standing
-from ..engine.accumulator.hops import BEFORE_VALUES
-from ..engine.state import NEVER, time_of
+from ..engine.accumulator.hops import stopped_until_ms
 from ..engine.watermarks import JUMP_MS, UNKNOWN, Watermark
 
 MOST_UNDER_WAY = 32
@@ -67,8 +66,7 @@ class Relay:
             ):
                 time_ms = stage.popleft().time_ms
         self._times_ms[2] = time_ms
-        due = min(own.dues.get(index, NEVER) for own in standings for index in BEFORE_VALUES)
-        self._values_ms = min(time_ms, time_of(due) - 1)
+        self._values_ms = min(time_ms, *(stopped_until_ms(own.dues) for own in standings))
         return {
             "merges": Watermark.at(self._times_ms[1], read.as_of_ms),
             "values": Watermark.at(self._values_ms, read.as_of_ms),

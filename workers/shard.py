@@ -248,10 +248,9 @@ class Shard:
         }
 
     async def _dequeue(self, rules: Rules, limits: dict[bytes, int], *, catches_up: bool) -> None:
-        most = min(self._sizer.batch, MOST_ENTRIES) + 1
-        runs = await self.copy.due(limits, most)
+        runs = await self.copy.due(limits, MOST_ENTRIES)
         most_bytes = CATCH_UP_QUEUED_BYTES if catches_up else FETCH_BYTES
-        merge = Dequeuing(self.keeper, runs, limits, most_bytes, all_due=len(runs) < most)
+        merge = Dequeuing(self.keeper, runs, limits, most_bytes, all_due=len(runs) < MOST_ENTRIES)
 
         def take(records: list[Record], step: Step) -> Loads:
             yield from rules.take(step, records)

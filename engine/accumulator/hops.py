@@ -5,13 +5,13 @@ own queue and its own watermark, since with one for both a backlog would move a 
 While a hop's watermark is within a second of a message, that goes at once.
 """
 
+from collections.abc import Mapping
 from typing import Final, Literal
-
-from librt.strings import write_i64_be
 
 from ...schemas.commands import Command
 from ..queues import begin_key, enqueue, queue_index
 from ..records import Record
+from ..state import NEVER, time_of
 from ..step import Queued, Step
 from ..timekeeper import Timekeeper
 from .stored import ENDS_INDEX, MERGES_INDEX
@@ -23,8 +23,6 @@ ORDERED_APART_MS: Final = 1000
 END_GRACE_MS: Final = 200
 
 QUEUES: Final[dict[Hop, bytes]] = {"merges": queue_index("merges"), "values": queue_index("values")}
-# What is due in these can still send something on to a value.
-BEFORE_VALUES: Final = (QUEUES["merges"], MERGES_INDEX, ENDS_INDEX)
 
 
 def hop_of(command: Command) -> Hop | None:
@@ -47,6 +45,12 @@ def timers_ms(keeper: Timekeeper) -> int:
     return min(keeper.own_ms("merges"), keeper.earliest_ms(QUEUES["merges"]) - 1)
 
 
+def stopped_until_ms(dues: Mapping[bytes, int]) -> int:
+    """With these dues, a shard will send no value a merge that stopped by this time."""
+    ends_due = min(dues.get(QUEUES["merges"], NEVER), dues.get(ENDS_INDEX, NEVER))
+    return min(time_of(ends_due) - END_GRACE_MS, time_of(dues.get(MERGES_INDEX, NEVER))) - 1
+
+
 class Queues:
     """The messages that one step has to keep for later."""
 
@@ -65,8 +69,8 @@ class Queues:
         if is_in_turn:
             sort_key = record.key or b""
         else:
-            begin_key(out := self._step.scratch(), at, b"")
-            write_i64_be(out, record.offset)
+            # Each is a subject of its own, as the offsets leave no ties to settle.
+            begin_key(out := self._step.scratch(), at, record.offset.to_bytes(8))
             sort_key = out.getvalue()
         self._queued.setdefault(hop, []).append((sort_key, message))
 

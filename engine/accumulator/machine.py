@@ -155,7 +155,7 @@ class Machine:
             end.number = number + 1
             if (merge := self.merges.require(merge_id)).started_at <= end.at:
                 end.stopped += 1
-                at = min(end.at, merge.touched_at + merge.idle_ms)
+                at = min(end.at - END_GRACE_MS, merge.touched_at + merge.idle_ms)
                 yield from self.stop_by_itself(merge_id, merge, at, end.ticket)
             if self._step.size > FULL_STEP_BYTES:
                 break

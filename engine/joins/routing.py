@@ -55,7 +55,10 @@ class Router:
         arrived.came_by, arrived.shard = _INBOX, self._step.shard
         return self._at_home(arrived)
 
-    def from_queue(self, arrived: Arrival) -> Arrival:
+    def from_queue(self, arrived: Arrival, at: int) -> Arrival:
+        if arrived.record.at != at:
+            # A line of a file may learn its time from a later line.
+            arrived.record.at, arrived.packed = at, b""
         arrived.node = self._cache.node(arrived.node_id)
         arrived.came_by, arrived.shard = _QUEUE, self._step.shard
         return self._to_join(arrived)

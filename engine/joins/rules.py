@@ -162,7 +162,7 @@ class JoinRules:
             elif record.topic == self._inbox:
                 routed.append(router.from_inbox(unpack(record.value or b"")))
             elif record.topic == IN_TURN:
-                routed.append(router.from_queue(unpack(record.value or b"")))
+                routed.append(router.from_queue(unpack(record.value or b""), record.at))
             else:
                 made = read_bound(self._catalog, record, self._readers_of(record), router.present)
                 routed += [m if isinstance(m, Output) else router.from_source(m) for m in made]

@@ -4,6 +4,8 @@ Each partition's keep their order. Between partitions `open` goes first, then `c
 `release`, and then the topic's name and the partition decide.
 """
 
+from collections.abc import Iterable
+from sys import intern
 from typing import Final
 
 from librt.strings import BytesWriter, write_i64_be, write_u32_be
@@ -13,6 +15,9 @@ from ..nodes.graph import Chains
 from ..queues import begin_key, moment_in
 from ..step import Queued
 from .arrivals import Arrival, unpack
+
+# All that counts of an event: its chain, its execution, its partition and the rank of its kind.
+Tie = tuple[str, bytes, str, int]
 
 # A sort key ends with the event's place among those of its record, whose first byte is its rank.
 _RANK_AT: Final = -4
@@ -44,29 +49,35 @@ def settle_queued(chains: Chains, queued: list[Queued]) -> None:
             end += 1
         if is_mixed:
             tied = queued[start:end]
-            order = turns(chains, [unpack(message) for _, message in tied])
+            order = turns([tie_of(chains, unpack(message)) for _, message in tied])
             queued[start:end] = [tied[number] for number in order]
         start = end
 
 
-def turns(chains: Chains, tied: list[Arrival]) -> list[int]:
+def tie_of(chains: Chains, arrived: Arrival) -> Tie:
+    record = arrived.record
+    chain = chains.whole(arrived.node_id)[0]
+    return chain, arrived.execution, intern(record.topic + " " + record.origin), RANKS[arrived.type]
+
+
+def turns(tied: Iterable[Tie | None]) -> list[int]:
     """The order for events of one millisecond, which are given by topic, partition and offset.
 
     Only events of one execution in one chain change places, and they do so among themselves.
     """
-    places: dict[tuple[str, bytes], list[int]] = {}
-    for number, arrived in enumerate(tied):
-        chain = chains.whole(arrived.node_id)[0]
-        places.setdefault((chain, arrived.execution), []).append(number)
-    order = list(range(len(tied)))
-    for own in places.values():
-        # One that is behind a later kind in its partition has to wait for that.
-        ranked, origin, rank = [], "", 0
-        for number in own:
-            arrived = tied[number]
-            rank = max(rank if arrived.record.origin == origin else 0, RANKS[arrived.type])
-            origin = arrived.record.origin
-            ranked.append((rank, number))
-        for place, (_, number) in zip(own, sorted(ranked), strict=True):
-            order[place] = number
+    order: list[int] = []
+    executions: dict[tuple[str, bytes], list[tuple[int, int, str]]] = {}
+    for place, tie in enumerate(tied):
+        order.append(place)
+        if tie is None:
+            continue
+        chain, execution, partition, rank = tie
+        own = executions.setdefault((chain, execution), [])
+        if own and own[-1][2] == partition:
+            # One that is behind a later kind in its partition has to wait for that.
+            rank = max(rank, own[-1][0])
+        own.append((rank, place, partition))
+    for own in executions.values():
+        for number, ranked in enumerate(sorted(own)):
+            order[own[number][1]] = ranked[1]
     return order

@@ -17,6 +17,7 @@ from ...engine.nodes.changes import define
 from ...engine.records import Headers, Output, Record
 from ...engine.state import NEVER, due_at, time_of
 from ...engine.step import FULL_STEP_BYTES, SLICE_RECORDS, Step
+from ...engine.watermarks import JUMP_MS
 from ...schemas.jsontext import Number, dumps
 from ...schemas.limits import DAY_MS
 from ...schemas.nodes import Node, Position
@@ -24,8 +25,6 @@ from ...schemas.topics import Topics
 from ..interface import Published
 
 KEEP_PUBLISHED_MS = 7 * DAY_MS
-# A clock that steps back by up to this much is waited for. Beyond it, the time is set back.
-MOST_AHEAD_MS = 60_000
 _SWEPT_AT_ONCE = 10_000
 _WRITE = msgspec.json.Decoder(Write, float_hook=Number)
 _HEADERS = msgpack.Decoder(list[tuple[str, bytes | None]])
@@ -62,7 +61,7 @@ class Core:
 
     def now_ms(self) -> int:
         at, clock = int(self._at), self._clock()
-        return at if clock < at <= clock + MOST_AHEAD_MS else clock
+        return at if clock < at <= clock + JUMP_MS else clock
 
     def define(self, nodes: Sequence[Node], *, apply_to_pending: bool) -> None:
         self.write_nodes(

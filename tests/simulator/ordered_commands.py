@@ -85,14 +85,17 @@ class OrderedCommands:
     def check(self):
         published = [e.record for e in self._world.kafka.committed(TOPICS.replies, TOPICS.values)]
         (replies, values), (wanted_replies, wanted_values) = _sorted(published), self._wanted()
-        assert values == wanted_values, f"promise 6: the values were {values}, not {wanted_values}"
+        for key in values | wanted_values:
+            found, wanted = values.get(key), wanted_values.get(key)
+            assert found == wanted, f"promise 6: {key} was {found}, not {wanted}"
         assert replies == wanted_replies, f"promise 6: replies {replies - wanted_replies}"
 
     def _wanted(self):
         records = [entry.record for entry in self._world.kafka.committed(TOPICS.commands)]
         records.sort(key=lambda record: record.at)
         runner = LocalRunner(AccumulatorRules(TOPICS), MemoryStore())
-        steps = [*runner.take(records), *runner.advance(END_OF_TIME_MS)]
+        steps = [step for record in records for step in runner.take([record])]
+        steps += runner.advance(END_OF_TIME_MS)
         return _sorted([output for step in steps for output in step.outputs])
 
 

@@ -6,20 +6,25 @@ from collections import Counter
 
 import pytest
 
+from fanin.backends import checkpoint
 from fanin.backends.kafka.directory import Directory
 from fanin.backends.kafka.metadata import TopicMetadata
-from fanin.backends.targets import Target
+from fanin.engine.accumulator import hops
 from fanin.engine.joins.rules import JoinRules
+from fanin.engine.nodes.ordering import Ordering
 from fanin.engine.nodes.subscriptions import Usage
+from fanin.engine.records import BY_READER
 from fanin.engine.sources import Answer
+from fanin.engine.state import END_OF_TIME_MS
 from fanin.schemas.errors import Unavailable
-from fanin.workers import rounds
+from fanin.workers import rounds, watermarks
 from fanin.workers.census import Census
 from fanin.workers.positions import Positions
+from fanin.workers.relay import Relay
 from tests.support import ROOT
 
 from . import cluster, kafka, redis, world
-from .run import simulate
+from .run import WORKLOADS, simulate
 from .sources import GAPS
 
 SEEDS = range(120)
@@ -51,12 +56,14 @@ def test_a_fixed_set_of_seeds_keeps_the_promises_and_reaches_every_rare_path():
         "a partition was read again",
         "a subscription started ahead of the others",
         "a join outlived its definition",
+        "a join had two events in one millisecond",
+        "a partition was paused",
         *(f"a gap said '{words}'" for words in GAPS),
     }
 
 
-async def no_inbox_wait(_rounds, shards):
-    return [0] * len(shards)
+async def no_inbox_wait(own):
+    return [0] * own._context.shards
 
 
 async def one_brokers_word(directory, topics):
@@ -77,7 +84,7 @@ def nothing_in_use(_census, _catalog, settled):
 
 
 class NeverHolding:
-    """The rules hold no event whose time is only a guess."""
+    """The rules hold no event that counts from when it is read."""
 
     def __init__(self, *given):
         self._rules = JoinRules(*given)
@@ -86,17 +93,35 @@ class NeverHolding:
         return getattr(self._rules, name)
 
     def take(self, step, records):
-        guessed = [
-            Record(r.topic, r.origin, r.offset, r.at, r.key, r.value, r.headers, False)
-            for r in records
-        ]
-        return self._rules.take(step, guessed)
+        return self._rules.take(step, [record.timed(record.at, BY_READER) for record in records])
+
+
+class NeverSettling(NeverHolding):
+    """Events of one millisecond go by topic and partition alone."""
+
+    def take(self, step, records):
+        return self._rules.take(step, records)
+
+    def settle_ties(self, _queued):
+        pass
+
+
+def no_order(ordering, *_):
+    ordering.ordered, ordering.on_short_cut = set(), set()
+
+
+def one_watermark_for_all_hops(_relay, read, *_):
+    return {"merges": read, "values": read} if read else {}
 
 
 SAFEGUARDS = {
     "the fence": (cluster.Cluster, "fence", lambda *_: None),
     "the position check": (redis.Copy, "is_at_position", lambda *_: True),
-    "the wait for checkpoints": (Target, "_is_read", lambda *_: True),
+    "the wait for checkpoints": (
+        watermarks,
+        "_arrived_ms",
+        lambda targets, *_: targets[-1].time_ms,
+    ),
     "the wait for the inbox": (rounds.Rounds, "_inbox_ends", no_inbox_wait),
     "holding events past a deadline": (world, "JoinRules", NeverHolding),
     "asking several brokers": (Directory, "_agreed", one_brokers_word),
@@ -104,26 +129,42 @@ SAFEGUARDS = {
     "starting again on a new id": (Positions, "clear", lambda *_: None),
     "keeping old definitions in force": (Census, "usage", nothing_in_use),
 }
+# Each with the workload that is to notice.
+SAFEGUARDS_OF_ORDER = {
+    "the order of time": ("ordered-joins", Ordering, "__init__", no_order),
+    "the order within a millisecond": ("ordered-joins", world, "JoinRules", NeverSettling),
+    "the skew in a backlog's times": ("ordered-joins", checkpoint, "ALLOWANCE_MS", -100),
+    "the order of commands": ("ordered-commands", hops, "turns_ms", lambda *_: END_OF_TIME_MS),
+    "a watermark for each hop": ("ordered-commands", Relay, "pass_on", one_watermark_for_all_hops),
+}
+
+
+def breaks_a_promise(seed, workload=None):
+    try:
+        simulate(seed, workload)
+    except AssertionError as error:
+        return str(error).startswith("promise")
+    return False
 
 
 @pytest.mark.parametrize("safeguard", SAFEGUARDS)
 def test_it_notices_when_a_safeguard_is_taken_out(safeguard, monkeypatch):
     monkeypatch.setattr(*SAFEGUARDS[safeguard])
+    # Only the first three workloads tell a false timeout from any other difference.
+    assert any(breaks_a_promise(seed, list(WORKLOADS)[seed % 3]) for seed in range(200))
 
-    def breaks_a_promise(seed):
-        try:
-            simulate(seed)
-        except AssertionError as error:
-            return str(error).startswith("promise")
-        return False
 
-    assert any(map(breaks_a_promise, range(200)))
+@pytest.mark.parametrize("safeguard", SAFEGUARDS_OF_ORDER)
+def test_it_notices_when_some_of_the_ordering_is_taken_out(safeguard, monkeypatch):
+    workload, *replacement = SAFEGUARDS_OF_ORDER[safeguard]
+    monkeypatch.setattr(*replacement)
+    assert any(breaks_a_promise(seed, workload) for seed in range(200))
 
 
 def test_a_seed_replays_the_same_history_in_another_process():
     script = (
         "from tests.simulator.run import simulate\n"
-        "for world in map(simulate, (0, 1, 2)):\n"
+        "for world in map(simulate, range(5)):\n"
         "    records = [entry.record for entry in world.kafka.committed(*world.kafka.counts)]\n"
         "    print([(r.source, r.at, r.key, r.value, r.headers) for r in records\n"
         "           if not r.topic.endswith('nodes')])"
