@@ -1,15 +1,24 @@
 """Routes for the accumulator: a command's fields in, and its reply out."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import NODEFAULT, Raw
+from msgspec import NODEFAULT, Meta, Raw
 
-from ..schemas.commands import FIELDS, Code, Command, Reply, ValuePage, new_merge_id
+from ..schemas.commands import (
+    FIELDS,
+    Code,
+    Command,
+    Replied,
+    Reply,
+    Submitted,
+    ValuePage,
+    new_merge_id,
+)
 from ..schemas.errors import Invalid
 from ..schemas.jsontext import dumps, loads
 from ..schemas.parsing import split_batch
-from .joins import PAGING, Accepted
+from .joins import MAX_WAIT_S, PAGING
 from .problems import problem
 from .routes import Answer, Call, Parameter, Route, answer
 from .tokens import Role
@@ -21,6 +30,12 @@ _IDEMPOTENT = {
     "Idempotency-Key": "The commandId: a repeat gets the first reply, and has no effect."
 }
 _PREFIX = {"prefix": Parameter(str, "", "Only those whose databaseId/key starts with this.")}
+_RECEIPT = {"receipt": Parameter(bool, False, "Whether the answer to an array has a receipt.")}
+_WAIT = {
+    "wait": Parameter(
+        Annotated[float, Meta(gt=0)], 1, f"Seconds to look for the replies; {MAX_WAIT_S} at most."
+    )
+}
 # Each code's status, and the field that it is about.
 _FAILURES: dict[Code, tuple[int, str | None]] = {
     "empty_merge_id": (422, "mergeId"),
@@ -140,9 +155,10 @@ async def delete_value(call: Call) -> Answer:
     "POST",
     "/api/commands",
     Role.WRITE,
-    {200: Reply, 202: Accepted},
+    {200: Reply, 202: Submitted},
     (404, 409),
     Command | list[Command],
+    query=_RECEIPT,
     headers=_IDEMPOTENT,
 )
 async def send_commands(call: Call) -> Answer:
@@ -152,11 +168,20 @@ async def send_commands(call: Call) -> Answer:
             raise Invalid(
                 "is for one command; give each in an array a commandId", "Idempotency-Key"
             )
+        if call.query("receipt"):
+            return answer(Submitted(len(texts), await call.service.submit_for_receipt(texts)), 202)
         await call.service.submit(texts)
-        return answer(Accepted(len(texts)), 202)
+        return answer(Submitted(len(texts)), 202)
     fields = await call.fields()
     starts = bytes(fields.get("op", b"")).lower() == b'"start"'
     return await _obey(call, fields, _new_merge_id(call, fields) if starts else {})
+
+
+@Route("GET", "/api/receipts/{receipt:str}", Role.READ, {200: Replied}, query=_WAIT)
+async def await_replies(call: Call) -> Answer:
+    """Whether every command of an array has been replied to. It answers as soon as they have."""
+    wait_s = min(call.query("wait"), MAX_WAIT_S)
+    return answer(Replied(await call.service.replied(call.path("receipt"), wait_s)))
 
 
 @Route("GET", "/api/values", Role.READ, {200: ValuePage}, query=PAGING | _PREFIX)

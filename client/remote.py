@@ -9,7 +9,7 @@ import httpx
 import msgspec
 from httpx_sse import EventSource
 
-from ..schemas.commands import REPLY, Reply
+from ..schemas.commands import REPLY, Replied, Reply, Submitted
 from ..schemas.errors import FaninError, Misconfigured, NotFound, Unavailable
 from ..schemas.jsontext import Number, dumps
 from ..schemas.nodes import Node, NodeChange
@@ -24,6 +24,7 @@ T = TypeVar("T")
 TIMEOUT_S = 60
 LONGEST_WAIT_S = 30
 
+_NO_RECEIPT = ""
 _RECORD = msgspec.json.Decoder(RecordView)
 _EXECUTION: msgspec.json.Decoder[Waiting | Ended] = msgspec.json.Decoder(Waiting | Ended)
 
@@ -86,6 +87,18 @@ class RemoteService:
 
     async def submit(self, commands: Sequence[bytes]) -> None:
         await self._call("POST", "/commands", _array(commands))
+
+    async def submit_for_receipt(self, commands: Sequence[bytes]) -> str | None:
+        response = await self._call("POST", "/commands", _array(commands), receipt=True)
+        receipt = _decoded(response, Submitted).receipt
+        # A server of 0.1 gives none, though it may not have applied them yet.
+        return _NO_RECEIPT if receipt is msgspec.UNSET else receipt
+
+    async def replied(self, receipt: str, wait_s: float) -> bool:
+        if receipt == _NO_RECEIPT:
+            return False
+        response = await self._call("GET", f"/receipts/{_segment(receipt)}", wait=wait_s)
+        return _decoded(response, Replied).replied
 
     async def command(self, text: bytes) -> Reply:
         with self._reaching():

@@ -91,6 +91,17 @@ class Reply(Struct, rename="camel", omit_defaults=True, gc=False):
         return None if self.value is UNSET else decode_value(self.value)
 
 
+class Submitted(Struct):
+    """`receipt` is there if it was asked for, and is null if the commands are applied already."""
+
+    accepted: int
+    receipt: str | UnsetType | None = UNSET
+
+
+class Replied(Struct):
+    replied: bool
+
+
 class StoredValue(Struct, rename="camel"):
     database_id: str
     key: str

@@ -14,8 +14,8 @@ def write_cursor(reached: object) -> str:
     return urlsafe_b64encode(msgpack.encode(reached)).decode().rstrip("=")
 
 
-def read_cursor(text: str, shape: type[T]) -> T:
+def read_cursor(text: str, shape: type[T], field: str = "cursor") -> T:
     try:
         return msgpack.decode(urlsafe_b64decode(text + "=="), type=shape)
     except ValueError:
-        raise Invalid("is not one that fanin gave out for this", "cursor") from None
+        raise Invalid("is not one that fanin gave out for this", field) from None

@@ -56,6 +56,12 @@ class Service(Protocol):
     async def submit(self, commands: Sequence[bytes]) -> None:
         """Like `send`, for commands whose replies are not waited for."""
 
+    async def submit_for_receipt(self, commands: Sequence[bytes]) -> str | None:
+        """Like `submit`. The receipt is for `replied`; there is none if they are applied already."""
+
+    async def replied(self, receipt: str, wait_s: float) -> bool:
+        """Whether all of the receipt's commands are seen to have their replies within `wait_s`."""
+
     async def command(self, text: bytes) -> Reply: ...
 
     async def rejected(self, execution_id: str) -> list[Rejection]:

@@ -26,7 +26,8 @@ class Sender:
         self._producer: Any = None
         self._starting = asyncio.Lock()
 
-    async def send(self, outputs: Sequence[Output]) -> None:
+    async def send(self, outputs: Sequence[Output]) -> int:
+        """Returns the earliest of their timestamps, or 0 if there are none."""
         producer = None
         try:
             async with asyncio.timeout(SEND_TIMEOUT_S):
@@ -45,7 +46,7 @@ class Sender:
                             output.topic, output.value, key, partition, None, headers
                         )
                     )
-                await asyncio.gather(*sent)
+                return min((int(ack.timestamp) for ack in await asyncio.gather(*sent)), default=0)
         except (KafkaError, TimeoutError) as error:
             # After a failure the producer's sequence numbers are in doubt.
             if producer in (None, self._producer):

@@ -108,6 +108,12 @@ class EmbeddedService(BaseService):
             self.core.take, self.topics.commands, [(None, text, ()) for _, text in commands]
         )
 
+    async def submit_for_receipt(self, commands: Sequence[bytes]) -> None:
+        await self.submit(commands)
+
+    async def replied(self, receipt: str, wait_s: float) -> bool:
+        raise Invalid("is not one that fanin gave out for this", "receipt")
+
     async def _ask(self, command: Command, text: bytes) -> Reply:
         given = None, text, [(CORRELATION_HEADER, b"mine")]
         replies: list[Output] = []

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 from collections.abc import AsyncGenerator, Sequence
 from functools import partial
 from typing import Self
@@ -19,15 +20,17 @@ from ...backends.settings import Settings
 from ...engine.nodes.catalog import Catalog, Write
 from ...engine.records import Headers, Output, home
 from ...engine.sources import Answer
-from ...schemas.commands import REPLY, Command, Reply
+from ...schemas.commands import CORRELATION_HEADER, REPLY, Command, Reply, parse_command
 from ...schemas.errors import Invalid, Unavailable
 from ...schemas.events import Event
 from ...schemas.nodes import Position
+from ...schemas.parsing import parse_each
 from ...schemas.status import ShardStatus
 from ...schemas.topics import WorkerKind
 from ..base import MOST_REJECTIONS, BaseService
+from ..cursors import read_cursor, write_cursor
 from ..interface import Published, Stream
-from . import searching, streams
+from . import receipts, searching, streams
 from .canvas import Canvas
 from .replies import Replies
 
@@ -146,9 +149,28 @@ class KafkaService(BaseService):
     async def _submit(
         self, commands: Sequence[tuple[Command, bytes]], headers: Headers = ()
     ) -> None:
+        await self._append_commands(commands, headers)
+
+    async def _append_commands(
+        self, commands: Sequence[tuple[Command, bytes]], headers: Headers
+    ) -> int:
+        """Returns the broker's time for the first."""
         await self._prepare("accumulator")
         topic = self.topics.commands
-        await self._sender.send([Output(topic, c.home_key, text, headers) for c, text in commands])
+        return await self._sender.send(
+            [Output(topic, c.home_key, text, headers) for c, text in commands]
+        )
+
+    async def submit_for_receipt(self, commands: Sequence[bytes]) -> str:
+        name = secrets.token_hex(8).encode()
+        parsed = parse_each(commands, parse_command)
+        appended_ms = await self._append_commands(parsed, [(CORRELATION_HEADER, name)])
+        return write_cursor(receipts.Receipt(name, len(parsed), appended_ms))
+
+    async def replied(self, receipt: str, wait_s: float) -> bool:
+        return await receipts.replied(
+            self.broker, read_cursor(receipt, receipts.Receipt, "receipt"), wait_s
+        )
 
     async def _ask(self, command: Command, text: bytes) -> Reply:
         # Before the replies are followed, as their topic may not exist yet.

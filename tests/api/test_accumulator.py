@@ -71,3 +71,15 @@ def test_values_are_paged_by_name(api, name):
         ]
 
     until(lambda: listed() == list(range(20)))
+
+
+def test_a_receipt_tells_when_an_array_has_been_replied_to(site, api, name):
+    commands = [{"op": "set", "databaseId": name, "key": n, "value": n} for n in range(8)]
+    assert api.post("/api/commands", json=commands).json() == {"accepted": 8}
+    receipt = api.post("/api/commands?receipt=true", json=commands).json()["receipt"]
+    if site.deployment:
+        assert api.get(f"/api/receipts/{receipt}?wait=60").json() == {"replied": True}
+    else:
+        assert receipt is None
+    refused = api.get("/api/receipts/made-up")
+    assert (refused.status_code, refused.json()["field"]) == (422, "receipt")
