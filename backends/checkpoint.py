@@ -81,6 +81,8 @@ class Checkpoint(Struct, array_like=True, forbid_unknown_fields=True, tag=2):
     drifts: dict[Partition, int] = {}
     # As they stood at these positions, so that no node has to start from nowhere after a recovery.
     watermarks: dict[str, Watermark] = {}
+    # Grows with each transaction, which tells an old copy in Redis from the present one.
+    serial: int = 0
 
     def snapshot(self) -> "Checkpoint":
         """A copy that stays as it is now."""

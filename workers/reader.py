@@ -161,6 +161,7 @@ class ShardReader:
             alignment.add(self.times.partitions[origin], group, size, now_ms)
         self._keeper.queued_bytes.clear()
         self._note_taken()
+        self.checkpoint.serial += 1
         follower = self._follower
         batch = Closing(self.checkpoint.snapshot(), follower.gaps, follower.rewound)
         follower.gaps, follower.rewound, self.is_unsaved = [], set(), False

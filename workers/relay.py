@@ -12,6 +12,7 @@ nothing to do, so an idle deployment passes all three in one round.
 
 from collections import deque
 from collections.abc import Sequence
+from operator import lt
 from typing import NamedTuple
 
 from ..backends.ports import Partition
@@ -34,6 +35,7 @@ class Relay:
         # The latest time to have entered each stage, and to have left the last.
         self._times_ms = [UNKNOWN] * 3
         self._values_ms = UNKNOWN
+        self._serials: list[int] = []
 
     @property
     def is_busy(self) -> bool:
@@ -43,8 +45,11 @@ class Relay:
         self, read: Watermark | None, standings: Sequence[Standing], inbox_ends: Sequence[int]
     ) -> dict[str, Watermark]:
         """The inboxes' ends must have been noted after the standings."""
-        if read is None:
+        serials = [own.checkpoint.serial for own in standings]
+        # A Redis that has gone back would not show what a shard has queued since.
+        if read is None or any(map(lt, serials, self._serials)):
             return {}
+        self._serials = serials
         if read.as_of_ms + JUMP_MS < self._times_ms[0]:
             self._stages, self._times_ms = (deque(), deque()), [UNKNOWN] * 3
         positions = [

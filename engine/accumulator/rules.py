@@ -119,7 +119,8 @@ class AccumulatorRules:
         return self._require_keeper().own_ms("values")
 
     def reach_ms(self, group: str) -> int:
-        return self.settled_ms()
+        # An `end` holds the values back until the merges have passed its grace, which takes more reading.
+        return self.settled_ms() + hops.END_GRACE_MS
 
     def _require_keeper(self) -> Timekeeper:
         assert self._keeper is not None, "rules with no timekeeper wait for nothing"
