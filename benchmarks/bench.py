@@ -1,6 +1,5 @@
 """Servers, backlogs and stopwatches for the benchmarks."""
 
-import random
 import tempfile
 import time
 import uuid
@@ -58,12 +57,12 @@ def fill(deployment, records, topic="events"):
     send_all(deployment.producer(**FILLING), deployment, records, topic)
 
 
-def send_all(producer, deployment, records, topic="events", keyed=True):
-    name, rng = deployment.topic(topic), random.Random(0)
+def send_all(producer, deployment, records, topic="events"):
+    name = deployment.topic(topic)
     for key, value in records:
         while True:
             try:
-                producer.produce(name, value, key, partition=-1 if keyed else rng.randrange(SHARDS))
+                producer.produce(name, value, key)
                 break
             except BufferError:
                 producer.poll(0.01)
@@ -102,7 +101,8 @@ class Bench:
                 folder = Path(tempfile.mkdtemp(dir=self.folder))
                 deployment = Deployment(self.kafka.servers, self.redis.url, folder, SHARDS)
                 made.append(stack.enter_context(deployment))
-                deployment.apply(*nodes)
+                if nodes:
+                    deployment.apply(*nodes)
             yield made
         # A new process, so that what the next one measures in Redis starts from nothing.
         self.redis.kill()

@@ -11,7 +11,6 @@ from functools import cache
 from pathlib import Path
 
 import click
-import confluent_kafka
 import msgspec
 
 from tests.servers.processes import until
@@ -22,14 +21,13 @@ from .bench import (
     PAYLOAD,
     SHARDS,
     Measured,
-    cpu_s,
     execution_id,
     fill,
     pairs,
-    percentile,
     print_table,
     servers,
 )
+from .latency import consumer, latency
 
 PEERS = Path(__file__).with_name("peers")
 LABELS = {
@@ -45,8 +43,6 @@ LABELS = {
 QUIX_COMMIT_S = {"quix": 0.1, "quix-5s": 5}
 WITH_LATENCY = ("fanin", "tuned", "rocksdb", "quix")
 RATES = (200, 2000)
-# The broker and the Java peers compile new paths when the rate changes.
-WARM_UP_S, LATENCY_S = 10, 15
 FAUST_EVENTS = 200_000
 
 
@@ -126,24 +122,6 @@ def start(deployment, peer, run):
     return deployment.spawn(*places, program=program), output
 
 
-def consumer(deployment, topic, offsets):
-    settings = {
-        "group.id": "unused",
-        "isolation.level": "read_committed",
-        "enable.auto.commit": False,
-    }
-    reader = confluent_kafka.Consumer(
-        deployment.client_settings | settings | {"fetch.queue.backoff.ms": 10}
-    )
-    reader.assign(
-        [
-            confluent_kafka.TopicPartition(deployment.topic(topic), n, offsets[n])
-            for n in range(SHARDS)
-        ]
-    )
-    return reader
-
-
 def check(deployment, topic, keys, *, copies):
     """Every join has one right result; or for the floor, both its events are there."""
     reader, seen, wanted = (
@@ -170,32 +148,6 @@ def check(deployment, topic, keys, *, copies):
     assert (total, seen.keys(), set(seen.values())) == (wanted, keys, {1 + copies}), (
         f"{topic} is wrong"
     )
-
-
-def latency(deployment, process, topic, rate, keys):
-    """p50 and p99 in ms from when a join's second event was due to be sent, and the share of a core."""
-    ends = deployment.ends([(deployment.topic(topic), n) for n in range(SHARDS)])
-    reader = consumer(deployment, topic, [ends[deployment.topic(topic), n] for n in range(SHARDS)])
-    producer, joins = deployment.producer(**{"linger.ms": 0}), rate * (WARM_UP_S + LATENCY_S) // 2
-    records = list(pairs(joins, first=len(keys), distance=rate // 2))
-    keys.update(key for key, _ in records)
-    due, waits, sent = {}, [], 0
-    began, warm = time.monotonic(), None
-    while len(waits) < joins:
-        if not warm and time.monotonic() > began + WARM_UP_S:
-            warm = time.monotonic(), cpu_s(process)
-        while sent < len(records) and (at := began + sent / rate) <= time.monotonic():
-            key, value = records[sent]
-            producer.produce(deployment.topic("events"), value, key)
-            due[key], sent = at, sent + 1
-        waits += [
-            time.monotonic() - due[m.key()] for m in reader.consume(10_000, 0.002) if m.key() in due
-        ]
-        assert time.monotonic() < began + 120, "results stopped coming"
-    share = (cpu_s(process) - warm[1]) / (time.monotonic() - warm[0])
-    reader.close()
-    timed = waits[-rate * LATENCY_S // 2 :]
-    return *(1000 * percentile(timed, p) for p in (0.5, 0.99)), share
 
 
 def run_peer(bench, deployment, peer, run, joins, keys):

@@ -11,6 +11,7 @@ from ..bench import (
     servers,
 )
 from .footprint import growth, markers, memory, waiting
+from .ordering import backlog, grace, long_backlog, ordered_latency, ordered_rates
 from .pauses import failover, lateness
 from .ratios import branches, rates, run, sizes
 from .starts import starts
@@ -19,6 +20,11 @@ MEASURES = {
     measure.__name__: measure
     for measure in (
         rates,
+        ordered_rates,
+        ordered_latency,
+        backlog,
+        long_backlog,
+        grace,
         run,
         branches,
         sizes,

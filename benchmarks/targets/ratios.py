@@ -2,7 +2,6 @@
 
 import subprocess
 import time
-from dataclasses import replace
 
 import psutil
 
@@ -10,7 +9,7 @@ from tests.servers.deployment import FANIN
 from tests.servers.processes import until
 
 from ..bench import NODE, event, fill, pairs, peak_mb, written
-from ..race import TURN_S, Job, hold_back, race
+from ..race import Job, hold_back, race
 from .backlogs import drain, read_so_far, run_command
 
 EVENTS = 800_000
@@ -21,10 +20,10 @@ def have_ended(workers, joins):
     return lambda: sum(worker.metric("fanin_results_total") for worker in workers) == joins
 
 
-def joining(deployment, records=None, joins=EVENTS // 2, workers=1, **options):
+def joining(deployment, records=None, joins=EVENTS // 2, workers=1):
     """A job that is done when all its results are out."""
     running, results = deployment.workers(workers), written(deployment, "merged")
-    release = hold_back(deployment, records or pairs(joins), **options)
+    release = hold_back(deployment, records or pairs(joins))
     return Job(running, 2 * joins, lambda: results() >= joins, have_ended(running, joins), release)
 
 
@@ -38,10 +37,6 @@ def beside_keyed(bench, make_job, nodes=(NODE,), events=EVENTS):
 
 def far_apart(deployment):
     return joining(deployment, pairs(EVENTS // 2, distance=EVENTS))
-
-
-def not_keyed(deployment):
-    return replace(joining(deployment, keyed=False), turn_s=1.5 * TURN_S)
 
 
 def timing_out(deployment):
@@ -80,12 +75,10 @@ def merging(deployment):
 
 def rates(bench):
     apart, apart_mb = beside_keyed(bench, far_apart)
-    unkeyed, unkeyed_mb = beside_keyed(bench, not_keyed)
     due, _ = beside_keyed(bench, timing_out, [NODE | {"timeoutSeconds": 1}], 2 * DUE_TOGETHER)
     return {
         "every first event before any second one, over keyed": apart,
-        "events not keyed, over keyed": unkeyed,
-        "worker MB, 300-byte events, keyed or not": max(apart_mb, unkeyed_mb),
+        "worker MB, 300-byte events, keyed": apart_mb,
         "100,000 timeouts due together, over merged results": due,
         "merge commands for one key, over join events": beside_keyed(bench, merging)[0],
     }
