@@ -152,7 +152,9 @@ def explain_holds(
                 causes[topic] = why
             elif subscription and target.leaves_behind(subscription, checkpoints):
                 effects = target.source.effects
-                causes[topic] = "is being read from its start" if effects.is_read else effects.words
+                causes[topic] = (
+                    "is being read from further back for them" if effects.is_read else effects.words
+                )
         for cause in causes.items():
             found.setdefault(cause, []).append(node_id)
     return found

@@ -28,7 +28,7 @@ class Driver:
         """A node may also be given as the path of a YAML or JSON file of nodes."""
         self._topics = Topics()
         clock = self._clock = [parse_time(start, "start")]
-        self._core = Core(self._topics, None, lambda: clock[0])
+        self._core = Core(self._topics, None, lambda: clock[0], reads_topics=True)
         finalize(self, self._core.close)
         self._seen = 0
         self.results: list[Result] = []
@@ -73,10 +73,13 @@ class Driver:
         *,
         key: str | None = None,
         headers: Mapping[str, str] | None = None,
+        timestamp: datetime | str | None = None,
     ) -> list[Result]:
-        """A record on one of your own topics."""
+        """A record on one of your own topics. It reaches Kafka now, whatever its timestamp."""
         listed = [(name, text.encode()) for name, text in (headers or {}).items()]
-        self._core.take(topic, [(None if key is None else key.encode(), _text(value), listed)])
+        given = None if key is None else key.encode(), _text(value), listed
+        at = None if timestamp is None else parse_time(timestamp, "timestamp")
+        self._core.take(topic, [given], timestamp_ms=at)
         return self._collect()
 
     def advance(self, by: float | timedelta) -> list[Result]:

@@ -64,8 +64,10 @@ class MemoryStore:
 class LocalRunner:
     """Yields each step once its changes are in the store."""
 
-    def __init__(self, rules: Rules, store: LocalStore) -> None:
+    def __init__(self, rules: Rules, store: LocalStore, now_ms: int = 0) -> None:
         self.rules = rules
+        # A result is published now, though it may have been due long ago.
+        self._now_ms = now_ms
         self.store = store
         # A step that stops early wastes what was read for it, so sizes follow what was taken.
         self._records = self._entries = SLICE_RECORDS
@@ -76,8 +78,8 @@ class LocalRunner:
             yield from self.advance(records[start].at - 1)
             end = min(len(records), start + self._records)
             end = bisect_right(records, time_of(self.store.next_due()), start, end, key=_TIME)
-            step = Step(records[start].at, in_order=True)
-            self._run(step, self.rules.take(step, records[start:end]))
+            step = self._step(records[start].at)
+            run_step(self.store, step, self.rules.take(step, records[start:end]))
             self._records = min(2 * step.taken, SLICE_RECORDS)
             start += step.taken
             step.stats.counts["records",] += step.taken
@@ -86,8 +88,8 @@ class LocalRunner:
     def advance(self, time_ms: int) -> Iterator[Step]:
         """Handle all that is due by this time."""
         while due := self.store.due(last_due_at(time_ms), self._entries):
-            step = Step(time_of(due[0][0]), in_order=True)
-            self._run(step, self.rules.fire(step, due))
+            step = self._step(time_of(due[0][0]))
+            run_step(self.store, step, self.rules.fire(step, due))
             self._entries = min(2 * step.taken, SLICE_RECORDS)
             yield step
 
@@ -95,20 +97,24 @@ class LocalRunner:
         """Handle these entries now, whenever they are due."""
         start = 0
         while start < len(due):
-            step = Step(time_of(due[start][0]), in_order=True)
-            self._run(step, self.rules.fire(step, due[start : start + SLICE_RECORDS]))
+            step = self._step(time_of(due[start][0]))
+            run_step(self.store, step, self.rules.fire(step, due[start : start + SLICE_RECORDS]))
             start += step.taken
             yield step
 
     def migrate(self, migration: Migration, keys: Sequence[bytes], now_ms: int) -> Iterator[Step]:
         start = 0
         while start < len(keys):
-            step = Step(now_ms, in_order=True)
-            self._run(step, migration.run(step, keys[start : start + SLICE_RECORDS]))
+            step = self._step(now_ms)
+            run_step(self.store, step, migration.run(step, keys[start : start + SLICE_RECORDS]))
             start += step.taken
             yield step
 
-    def _run(self, step: Step, loads: Loads) -> None:
-        for keys in loads:
-            step.supply(self.store.load(keys))
-        self.store.store(step.changes)
+    def _step(self, time_ms: int) -> Step:
+        return Step(max(time_ms, self._now_ms), in_order=True)
+
+
+def run_step(store: LocalStore, step: Step, loads: Loads) -> None:
+    for keys in loads:
+        step.supply(store.load(keys))
+    store.store(step.changes)

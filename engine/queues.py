@@ -92,8 +92,10 @@ def enqueue(step: Step, keeper: Timekeeper, index: bytes, inputs: list[Queued]) 
         first, count = inputs[start][0], number + 1 - start
         tail = keeper.next_serial().to_bytes(12) + count.to_bytes(4) + size.to_bytes(4)
         due = due_at(time_in(first))
-        step.changes[index + b"\0" + first + tail] = timed(due, _encode(inputs[start : number + 1]))
+        key = index + b"\0" + first + tail
+        step.changes[key] = timed(due, _encode(inputs[start : number + 1]))
         keeper.note_due(index, due)
+        keeper.unstored_runs.append((due, key))
         start, size = number + 1, 0
 
 

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple, final
 from .nodes.catalog import Catalog
 from .nodes.subscriptions import Subscription, Subscriptions
 from .state import NEVER, time_of
+from .step import DueEntry
 from .watermarks import NOWHERE, UNKNOWN, Reach, Watermark
 
 # Stands for all the nodes that read only fanin's own topic, and for the accumulator.
@@ -51,6 +52,7 @@ class Timekeeper:
         self._waits: dict[str, Wait] = {}
         # Each index's earliest due: as stored, or earlier if the open transaction has added to it.
         self.dues = dues
+        self.unstored_runs: list[DueEntry] = []
         # By origin, how long after their timestamps a partition's records arrive.
         self.drifts: dict[str, int] = {}
         self._serial = first_serial

@@ -6,7 +6,8 @@ in time would cap how fast a sparse backlog drains. It never pauses the inbox, n
 holds a watermark back, so no grace can deadlock it.
 
 A partition is not paused for nodes that are going nowhere, as behind a source that is stuck, unless no
-other node reads it.
+other node reads it. On a user's topic, such nodes are *left behind* instead: they get a position of
+their own in the other lane, which can be paused.
 """
 
 import asyncio
@@ -58,6 +59,8 @@ class Alignment:
         # For each group, its watermark as last seen, and when that was first seen.
         self._moved: dict[str, tuple[int, float]] = {}
         self._now_ms = 0
+        # The groups to leave behind when their partition is next taken from.
+        self.to_leave: dict[Partition, list[str]] = {}
 
     @property
     def size(self) -> int:
@@ -72,6 +75,7 @@ class Alignment:
         self, rules: Rules, partitions: Collection[Partition], behind: Collection[Partition]
     ) -> dict[Partition, int]:
         """For the next fetch of these partitions, of which some have a backlog."""
+        self.to_leave = {}
         if not self._ahead:
             return {}
         share = max(FETCH_AHEAD_BYTES // max(len(behind), 1), LEAST_BYTES)
@@ -86,7 +90,29 @@ class Alignment:
             total += (size := self._counted(rules, partition, is_behind=partition in behind))
             if size and total > AHEAD_BYTES:
                 allowances[partition] = 0
+        if not self._is_reread:
+            self._find_groups_to_leave(allowances)
         return allowances
+
+    def hand_over(self, partition: Partition, other: "Alignment") -> list[str]:
+        """Leave the groups behind, and return their subscriptions there."""
+        names = []
+        for group in self.to_leave.pop(partition):
+            other._ahead.setdefault(partition, {})[group] = self._ahead[partition].pop(group)
+            other._moved[group], other._now_ms = self._moved[group], self._now_ms
+            read = self._keeper.wait_of(group).subscriptions
+            names += [own.name for own in read if own.topic == partition.topic]
+        return names
+
+    def _find_groups_to_leave(self, allowances: dict[Partition, int]) -> None:
+        stuck = {
+            partition: [group for group in own if not self._is_moving(group)]
+            for partition, own in self._ahead.items()
+            if allowances.get(partition) != 0
+            and partition.topic in self._keeper.subscriptions.by_topic
+        }
+        if sum(self._ahead[p][group].size for p in stuck for group in stuck[p]) > AHEAD_BYTES:
+            self.to_leave = {partition: groups for partition, groups in stuck.items() if groups}
 
     def _catch_up_with(self, rules: Rules, partitions: Collection[Partition]) -> None:
         now_s, moved = asyncio.get_running_loop().time(), {}

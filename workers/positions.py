@@ -89,6 +89,18 @@ class Positions:
         checkpoint.positions[partition] = min(offsets.values(), default=head)
         self._tidy()
 
+    def leave_behind(self, partition: Partition, names: Iterable[str], offset: int) -> None:
+        """The head goes on from this offset without these subscriptions."""
+        checkpoint = self._checkpoint
+        floors, rereads = (
+            checkpoint.floors.get(partition, {}),
+            checkpoint.rereads.get(partition, {}),
+        )
+        if not rereads:
+            checkpoint.reread_times[partition] = checkpoint.times.get(partition, {})
+        left = {name: max(offset, floors.pop(name, offset)) for name in names}
+        checkpoint.rereads[partition] = left | rereads
+
     def rewind(self, partition: Partition, offset: int) -> None:
         """The partition's log now ends there."""
         checkpoint = self._checkpoint

@@ -1,6 +1,6 @@
 """Step 1 of the loop: a shard's records, a slice at a time, and the checkpoint that follows them.
 
-It reads in two lanes: the head of every partition, and those that a node reads again from their start.
+It reads in two lanes: the head of every partition, and those that a node reads behind the others.
 They take turns, but a backlog at the head comes first. `follower.py` says which partitions those are,
 and `alignment.py` which of them have to wait for the others.
 """
@@ -122,8 +122,9 @@ class ShardReader:
 
     def next_slice(self, most: int) -> list[Record]:
         records = self._lane.records[:most]
-        if self._lane is self._head:
+        if records and self._lane is self._head:
             self.times.before_taking(records, self._context.broker.now_ms())
+            self._leave_behind(records)
         return records
 
     def readers_of(self, record: Record) -> Sequence[Subscription]:
@@ -149,6 +150,10 @@ class ShardReader:
         """Drop what was fetched at the head and not taken. It will be fetched again."""
         self._head.put_back()
 
+    def inbox_position(self) -> int:
+        """With what the open transaction has taken."""
+        return self._head.taken_to().get(self.inbox, 0)
+
     def progress(self) -> dict[Partition, int]:
         """In the partitions that are being read."""
         reached = self.checkpoint.progress()
@@ -160,6 +165,7 @@ class ShardReader:
         for (origin, group), size in self._keeper.queued_bytes.items():
             alignment.add(self.times.partitions[origin], group, size, now_ms)
         self._keeper.queued_bytes.clear()
+        self._keeper.unstored_runs.clear()
         self._note_taken()
         self.checkpoint.serial += 1
         follower = self._follower
@@ -173,6 +179,16 @@ class ShardReader:
         self._follower.positions.advance(self._head.taken_to(), self._reread.taken_to())
         if len(self.checkpoint.rereads) != rereading:
             self._assign_rereads()
+
+    def _leave_behind(self, records: list[Record]) -> None:
+        """Only just before the head moves on, or they would at once have caught up with it."""
+        head, reread = self._alignments.values()
+        for partition in list(head.to_leave):
+            origin = str(partition)
+            first = next((record for record in records if record.origin == origin), None)
+            if first and (names := head.hand_over(partition, reread)):
+                self._follower.positions.leave_behind(partition, names, first.offset)
+                self._assign_rereads()
 
     def _assign_rereads(self) -> None:
         checkpoint, topic_ids = self.checkpoint, self._follower.topics_to_read()

@@ -4,18 +4,16 @@ Each of these makes jobs for `transaction.py`, which has the six steps that carr
 """
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from contextlib import closing, nullcontext
 from functools import partial
 
 from ..backends.checkpoint import Checkpoint, Format1Checkpoint, MigrationPass
 from ..backends.ports import CATCH_UP_BYTES, FETCH_BYTES, Partition
-from ..engine.accumulator.hops import ORDERED_APART_MS
 from ..engine.nodes.catalog import Catalog
-from ..engine.queues import Dequeuing, is_queue
 from ..engine.records import Record
-from ..engine.state import NEVER, last_due_at, time_of
-from ..engine.step import SLICE_RECORDS, DueEntry, Loads, Migration, Rules, Step
+from ..engine.state import NEVER, time_of
+from ..engine.step import DueEntry, Loads, Migration, Rules, Step
 from ..engine.timekeeper import Timekeeper
 from ..engine.watermarks import JUMP_MS, SKEW_MS
 from .batch_sizer import BatchSizer
@@ -23,7 +21,8 @@ from .census import Census
 from .context import Context
 from .reader import ShardReader
 from .recovery import restore
-from .transaction import Job, Transactor
+from .transaction import Job, Room, Transactor
+from .turns import dequeue, limits
 from .upgrade import upgrade
 from .watermarks import Advance, Advances
 
@@ -152,7 +151,7 @@ class Shard:
         wait_s = max(self._sweep_at - asyncio.get_running_loop().time(), 0.001)
         catalog, rules = await self._fetch(0 if self._busy else wait_s, large=False)
         if self.reader.has_work:
-            await self._transactor.transact(self._slices(rules))
+            await self._transactor.transact(partial(self._slices_and_turns, catalog, rules))
         return catalog, rules
 
     async def _catch_up(self) -> tuple[Catalog, Rules]:
@@ -162,7 +161,9 @@ class Shard:
         catalog, rules = await self._fetch(POLL_S if is_behind else 0, large=is_behind)
         ends_at = loop.time() + CATCH_UP_S
         while reader.has_work and loop.time() <= ends_at and not self.keeper.out_of_place:
-            await self._transactor.transact(self._slices(rules), CATCH_UP_TRANSACTION_BYTES)
+            await self._transactor.transact(
+                partial(self._slices, rules), CATCH_UP_TRANSACTION_BYTES
+            )
             if reader.would_pause(rules):
                 # Compressed records, or many nodes, can make far more of a fetch than its size.
                 break
@@ -180,19 +181,30 @@ class Shard:
         await reader.follow(catalog)
         return catalog, context.rules(catalog, self.keeper, reader.readers_of)
 
-    def _slices(self, rules: Rules) -> Iterator[Job]:
-        while not self.keeper.out_of_place and (
-            records := self.reader.next_slice(self._sizer.batch)
-        ):
+    async def _slices(self, rules: Rules, room: Room) -> AsyncIterator[Job]:
+        while not self.keeper.out_of_place and (records := self.reader.next_slice(room())):
             yield partial(self._take, rules, records)
+
+    async def _slices_and_turns(
+        self, catalog: Catalog, rules: Rules, room: Room
+    ) -> AsyncIterator[Job]:
+        """The inbox that was just read may bring queued inputs their turn, which saves them a commit."""
+        async for job in self._slices(rules, room):
+            yield job
+        self._reach_watermarks(catalog, rules)
+        if room() and catalog is self._context.sources.catalog:
+            async for job in dequeue(self.copy, self.keeper, rules, FETCH_BYTES, room):
+                yield job
 
     def _take(self, rules: Rules, records: list[Record], step: Step) -> Loads:
         yield from rules.take(step, records)
         step.stats.counts["records",] += self.reader.consume(step.taken)
 
     def _reach_watermarks(self, catalog: Catalog, rules: Rules) -> None:
+        if not self._advances.are_pending:
+            return
         reader, checkpoint = self.reader, self.reader.checkpoint
-        position = checkpoint.positions.get(reader.inbox, 0)
+        position = reader.inbox_position()
         if (watermarks := self._advances.reach(position, self.keeper.watermarks)) is None:
             return
         if self._context.kind == "join":
@@ -220,48 +232,22 @@ class Shard:
 
     async def _handle_due(self, rules: Rules, *, catches_up: bool) -> bool:
         """Take queued inputs and fire timers, behind the watermarks. True if more are left."""
-        loop = asyncio.get_running_loop()
+        loop, keeper, transactor = asyncio.get_running_loop(), self.keeper, self._transactor
         ends_at = loop.time() + (CATCH_UP_S if catches_up else 0)
+        most_bytes = CATCH_UP_QUEUED_BYTES if catches_up else FETCH_BYTES
         while True:
-            if queues := self._limits(rules, of_queues=True):
-                await self._dequeue(rules, queues, catches_up=catches_up)
-            if timers := self._limits(rules, of_queues=False):
+            if queues := limits(keeper, rules, of_queues=True):
+                jobs = partial(dequeue, self.copy, keeper, rules, most_bytes)
+                await transactor.transact(jobs, 3 * most_bytes)
+            if timers := limits(keeper, rules, of_queues=False):
                 due = await self.copy.due(timers, min(self._sizer.batch, MOST_ENTRIES))
-                await self._transactor.transact([partial(rules.fire, due=due)])
-            self._has_queued_backlog = bool(queues and self._limits(rules, of_queues=True))
+                await transactor.transact_one(partial(rules.fire, due=due))
+            self._has_queued_backlog = bool(queues and limits(keeper, rules, of_queues=True))
             has_more = self._has_queued_backlog or bool(
-                timers and self._limits(rules, of_queues=False)
+                timers and limits(keeper, rules, of_queues=False)
             )
             if not has_more or loop.time() >= ends_at:
                 return has_more
-
-    def _limits(self, rules: Rules, *, of_queues: bool) -> dict[bytes, int]:
-        """The indexes that have something due, each with the last due that may be handled."""
-        # All wait for fanin's own topic, so most indexes need no closer look.
-        furthest = last_due_at(self.keeper.own_ms() + ORDERED_APART_MS)
-        return {
-            index: limit
-            for index, due in self.copy.dues.items()
-            if due <= furthest
-            and is_queue(index) == of_queues
-            and due <= (limit := last_due_at(rules.limit_ms(index)))
-        }
-
-    async def _dequeue(self, rules: Rules, limits: dict[bytes, int], *, catches_up: bool) -> None:
-        runs = await self.copy.due(limits, MOST_ENTRIES)
-        most_bytes = CATCH_UP_QUEUED_BYTES if catches_up else FETCH_BYTES
-        merge = Dequeuing(self.keeper, runs, limits, most_bytes, all_due=len(runs) < MOST_ENTRIES)
-
-        def take(records: list[Record], step: Step) -> Loads:
-            yield from rules.take(step, records)
-            merge.consume(step.taken)
-
-        def jobs() -> Iterator[Job]:
-            yield partial(merge.load, rules.settle_ties)
-            while records := merge.next_slice(min(self._sizer.batch, SLICE_RECORDS)):
-                yield partial(take, records)
-
-        await self._transactor.transact(jobs(), 3 * most_bytes, last=[merge.put_back])
 
     def _next_pass(self, rules: Rules) -> tuple[Migration, MigrationPass] | None:
         for migration in rules.migrations():
@@ -279,7 +265,7 @@ class Shard:
         migration, progress = unfinished
         most = min(self._sizer.batch, MOST_ENTRIES)
         page = await self.copy.page(migration.entries, progress.after, most)
-        await self._transactor.transact([partial(self._migrate_page, migration, page)])
+        await self._transactor.transact_one(partial(self._migrate_page, migration, page))
         return True
 
     def _migrate_page(self, migration: Migration, page: list[DueEntry], step: Step) -> Loads:
@@ -295,7 +281,7 @@ class Shard:
         self._sweep_cursor = found.cursor
         self._sweep_at = asyncio.get_running_loop().time() + (0 if found.plenty else POLL_S)
         if found.keys:
-            await self._transactor.transact([partial(_delete, found.keys)])
+            await self._transactor.transact_one(partial(_delete, found.keys))
 
 
 def _delete(keys: list[bytes], step: Step) -> Loads:

@@ -7,9 +7,8 @@ migrations and the sweep. A crash before step 5 leaves nothing. A crash after it
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable
 from functools import partial
-from itertools import chain
 
 from ..backends.checkpoint import CHECKPOINT_KEY, Checkpoint, encode_checkpoint
 from ..backends.ports import FETCH_BYTES, Partition, Producer, WorkingCopy
@@ -29,6 +28,10 @@ TRANSACTION_BYTES = 2 * FETCH_BYTES
 # The rules, given one slice of their input. A slice is small, and its objects are freed before the
 # next is read, so that the rules work within the processor's cache.
 Job = Callable[[Step], Loads]
+# How many more inputs the transaction may take: 0 once it is full.
+Room = Callable[[], int]
+# Each job is asked for when the one before it has run.
+Jobs = Callable[[Room], AsyncIterator[Job]]
 
 
 class Transactor:
@@ -54,19 +57,24 @@ class Transactor:
         self.saved: Checkpoint = reader.checkpoint.snapshot()
         self.commits = 0
 
-    async def transact(
-        self, jobs: Iterable[Job], most_bytes: int = TRANSACTION_BYTES, last: Iterable[Job] = ()
-    ) -> None:
-        """Run jobs until there are no more or the transaction is full, then the `last`, and commit."""
+    async def transact_one(self, job: Job) -> None:
+        async def only(_room: Room) -> AsyncIterator[Job]:
+            yield job
+
+        await self.transact(only)
+
+    async def transact(self, jobs: Jobs, most_bytes: int = TRANSACTION_BYTES) -> None:
+        """Run the jobs, and commit what they made."""
         context, copy, producer = self._context, self._copy, self._producer
         buffer, stats, taken = WriteBuffer(), Stats(), 0
         refused = partial(self._refused, stats)
 
-        def has_room() -> bool:
-            return not taken or (buffer.size <= most_bytes and taken < self._sizer.batch)
+        def room() -> int:
+            is_full = taken and buffer.size > most_bytes
+            return 0 if is_full else max(self._sizer.batch - taken, 0)
 
-        # 1 Read: the next slice of what was fetched, or of what is due.
-        for job in chain(_while(has_room, jobs), last):
+        # 1 Read: the next slice of what was fetched, of what is queued, or of what is due.
+        async for job in jobs(room):
             step = Step(context.broker.now_ms(), self._shard, context.shards, stats=stats)
             rules = job(step)
             # 2 Route: the rules find each record's home, and stop to ask for the state of those here.
@@ -112,11 +120,3 @@ class Transactor:
     def _refused(self, stats: Stats, output: Output, why: str) -> Output:
         stats.counts["rejected", "unpublishable"] += 1
         return unpublishable(self._context.topics, output, why)
-
-
-def _while(has_room: Callable[[], bool], jobs: Iterable[Job]) -> Iterator[Job]:
-    """Unlike `takewhile`, it makes no job that is then left out."""
-    for job in jobs:
-        yield job
-        if not has_room():
-            return

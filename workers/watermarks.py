@@ -99,6 +99,10 @@ class Advances:
         self._pending: deque[Advance] = deque()
         self.revision = 0
 
+    @property
+    def are_pending(self) -> bool:
+        return bool(self._pending)
+
     def expect(self, advance: Advance) -> None:
         pending = self._pending
         # An end above the present one is that of an inbox which has since been lost.

@@ -39,7 +39,7 @@ class Router:
         node = arrived.node = self._cache.node(arrived.node_id)
         arrived.came_by, arrived.version = _SOURCE, node.version
         arrived.shard = home(arrived.execution, step.shards)
-        if node.is_on_short_cut and self._keeper is not None:
+        if node.is_on_short_cut and self._keeper is not None and not step.in_order:
             is_in_place = (
                 arrived.shard == step.shard
                 and record.key == arrived.execution

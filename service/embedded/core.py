@@ -10,11 +10,12 @@ from msgspec import msgpack
 from ...backends.sqlite.database import SqliteStore, open_database, transaction
 from ...engine.accumulator.rules import AccumulatorRules
 from ...engine.accumulator.stored import decode_merge
+from ...engine.clocked import ClockedRunner
 from ...engine.joins.rules import JoinRules
 from ...engine.local import LocalRunner
 from ...engine.nodes.catalog import Catalog, Write
 from ...engine.nodes.changes import define
-from ...engine.records import Headers, Output, Record
+from ...engine.records import BY_PRODUCER, Headers, Output, Record
 from ...engine.state import NEVER, due_at, time_of
 from ...engine.step import FULL_STEP_BYTES, SLICE_RECORDS, Step
 from ...engine.watermarks import JUMP_MS
@@ -44,8 +45,18 @@ def _ignore(_reply: Output) -> None:
 class Core:
     """Not thread-safe. Its time goes back, even across restarts, only if it is far ahead of the clock."""
 
-    def __init__(self, topics: Topics, folder: Path | None, clock: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        topics: Topics,
+        folder: Path | None,
+        clock: Callable[[], int],
+        *,
+        reads_topics: bool = False,
+    ) -> None:
         self._topics = topics
+        # The server reads none of the users' topics, so it has no grace to wait out.
+        self._reads_topics = reads_topics
+        self._is_clocked = False
         self._clock = clock
         self._database = database = open_database(folder)
         self.joins = SqliteStore(database, "join")
@@ -71,9 +82,9 @@ class Core:
     def write_nodes(self, write: Write) -> None:
         catalog = self.catalog.after(write)
         with self._transaction() as now_ms:
-            self._publish(self._joins(self.catalog).advance(now_ms - 1))
+            self._publish(self._joins().advance(now_ms - 1))
             self._database.execute("INSERT INTO node_writes (write) VALUES (?)", (dumps(write),))
-            runner = self._joins(catalog)
+            runner = LocalRunner(JoinRules(catalog), self.joins, now_ms)
             made = {(m.entries, m.version) for m in JoinRules(self.catalog).migrations()}
             for migration in runner.rules.migrations():
                 if (migration.entries, migration.version) in made:
@@ -83,6 +94,8 @@ class Core:
                     self._publish(runner.migrate(migration, [key for _, key in page], now_ms))
                     after = page[-1]
         self.catalog = catalog
+        timings = (t for own in catalog.subscriptions().all() for t in own.timings)
+        self._is_clocked |= self._reads_topics and any(t.grace_ms or t.path for t in timings)
 
     def positions(self) -> dict[str, Position]:
         rows = self._database.execute("SELECT node, x, y FROM canvas")
@@ -93,15 +106,24 @@ class Core:
             row = node_id, position.x, position.y
             self._database.execute("INSERT OR REPLACE INTO canvas VALUES (?, ?, ?)", row)
 
-    def take(self, topic: str, inputs: Sequence[Given], replied: OnReply = _ignore) -> None:
-        """Records for the events topic, the commands topic or a user's."""
+    def take(
+        self,
+        topic: str,
+        inputs: Sequence[Given],
+        replied: OnReply = _ignore,
+        timestamp_ms: int | None = None,
+    ) -> None:
+        """Records for the events topic, the commands topic or a user's, which may have a timestamp."""
         with self._transaction() as now_ms:
             records = [
                 Record(topic, f"{topic}:0", offset, now_ms, *given)
                 for offset, given in enumerate(inputs, self._inputs)
             ]
+            if timestamp_ms is not None:
+                records = [record.timed(timestamp_ms, BY_PRODUCER) for record in records]
+                self._is_clocked = True
             self._inputs += len(records)
-            runner = self._merges() if topic == self._topics.commands else self._joins(self.catalog)
+            runner = self._merges() if topic == self._topics.commands else self._joins()
             self._publish(runner.take(records), replied)
 
     def next_due_ms(self) -> int:
@@ -111,7 +133,7 @@ class Core:
         """Handle what has fallen due. As a rule, an input may still come in this millisecond."""
         with self._transaction() as now_ms:
             until_ms = now_ms if including_now else now_ms - 1
-            self._publish(self._joins(self.catalog).advance(until_ms))
+            self._publish(self._joins().advance(until_ms))
             self._publish(self._merges().advance(until_ms), replied)
 
     def stop_all_merges(self, replied: OnReply) -> None:
@@ -169,8 +191,12 @@ class Core:
         rows.close()
         return found
 
-    def _joins(self, catalog: Catalog) -> LocalRunner:
-        return LocalRunner(JoinRules(catalog), self.joins)
+    def _joins(self) -> LocalRunner | ClockedRunner:
+        if self._is_clocked:
+            return ClockedRunner(
+                self.catalog, self.joins, self._at, self._database.total_changes << 32
+            )
+        return LocalRunner(JoinRules(self.catalog), self.joins, self._at)
 
     def _merges(self) -> LocalRunner:
         return LocalRunner(AccumulatorRules(self._topics), self.accumulator)

@@ -4,6 +4,7 @@ from datetime import timedelta
 from functools import reduce
 
 import jsonschema
+import pytest
 
 from fanin.client.testing import Driver
 from fanin.schemas.documents import WIRE_TYPES, asyncapi, json_schema
@@ -65,3 +66,43 @@ def test_every_reference_in_the_asyncapi_document_resolves():
     assert len(references) > 20
     for reference in references:
         assert reduce(dict.__getitem__, reference.split("/"), document)
+
+
+def vetoed(**timing):
+    inputs = [{"nodeId": "paid", "topic": "payments"}, {"nodeId": "packed"}]
+    veto = {"topic": "vetoes", **timing}
+    nodes = {"_id": "order", "timeoutSeconds": 60, "inputNodes": inputs, "cancelOn": veto}
+    return Driver(nodes, {"_id": "other", "inputNodes": [{"nodeId": "A"}]})
+
+
+@pytest.mark.parametrize(("grace", "outcome"), [(0, "merged"), (5, "cancelled")])
+def test_a_veto_that_comes_late_counts_within_its_grace(grace, outcome):
+    driver = vetoed(graceSeconds=grace)
+    driver.report("order", "17", "packed")
+    driver.advance(2)
+    assert len(driver.produce("payments", {}, key="17")) == (grace == 0)
+    driver.advance(2)
+    driver.produce("vetoes", {}, key="17", timestamp="2025-01-01T00:00:01Z")
+    assert len(driver.report("other", "17", "A")) == 1
+    driver.advance(5)
+    assert [r.outcome for r in driver.results if r.merge_node_id == "order"] == [outcome]
+    assert [rejection.reason for rejection in driver.discarded] == ["late"]
+
+
+def test_a_timeout_comes_its_grace_later_with_the_same_deadline():
+    driver = vetoed(graceSeconds=5)
+    driver.report("order", "17", "packed")
+    assert driver.advance(64.999) == []
+    assert [r.completed_at for r in driver.advance(0.001)] == ["2025-01-01T00:01:00.000Z"]
+
+
+@pytest.mark.parametrize(
+    ("given", "counted"),
+    [("00:00:08", "00:00:08"), ("00:00:01", "00:00:05"), ("09:00:00", "00:00:10")],
+)
+def test_a_time_at_a_path_is_moved_as_workers_move_it(given, counted):
+    driver = vetoed(graceSeconds=5, timeFrom="value.at")
+    driver.advance(10)
+    driver.produce("vetoes", {"at": f"2025-01-01T{given}Z"}, key="17")
+    driver.advance(5)
+    assert [r.completed_at for r in driver.results] == [f"2025-01-01T{counted}.000Z"]

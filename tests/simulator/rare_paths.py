@@ -9,7 +9,7 @@ from fanin.workers import positions, shard, supervisor
 
 def watching(note):
     was_claimed, restore = supervisor._was_claimed, shard.restore
-    subscribe = positions.Positions.subscribe
+    subscribe, leave_behind = positions.Positions.subscribe, positions.Positions.leave_behind
 
     async def claimed(fenced):
         if not (found := await was_claimed(fenced)):
@@ -31,7 +31,12 @@ def watching(note):
         if partition in own._checkpoint.floors:
             note("a subscription started ahead of the others")
 
+    def leaving(*given):
+        note("a stuck node was left behind")
+        leave_behind(*given)
+
     stack = ExitStack()
+    stack.enter_context(mock.patch.object(positions.Positions, "leave_behind", leaving))
     stack.enter_context(mock.patch.object(supervisor, "_was_claimed", claimed))
     stack.enter_context(mock.patch.object(shard, "restore", restoring))
     stack.enter_context(mock.patch.object(positions.Positions, "subscribe", subscribing))

@@ -98,7 +98,7 @@ def simulate(seed, workload=None):
             mock.patch.object(batch_sizer, "LARGEST_BATCH", largest_batch),
             mock.patch.object(sources, "PATIENCE_S", PATIENCE_S),
             mock.patch.multiple(shard, CATCH_UP_S=0.01, **tiny),
-            mock.patch.object(alignment, "AHEAD_BYTES", ahead_bytes),
+            mock.patch.multiple(alignment, AHEAD_BYTES=ahead_bytes, STUCK_S=[0.3, 2][seed % 2]),
             asyncio.Runner(loop_factory=VirtualLoop) as runner,
         ):
             return runner.run(_history(world, traffic, faults))

@@ -58,6 +58,7 @@ def test_a_fixed_set_of_seeds_keeps_the_promises_and_reaches_every_rare_path():
         "a join outlived its definition",
         "a join had two events in one millisecond",
         "a partition was paused",
+        "a stuck node was left behind",
         *(f"a gap said '{words}'" for words in GAPS),
     }
 

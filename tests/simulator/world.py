@@ -245,7 +245,10 @@ class World:
             self.later(self.rng.random() * 3, self.kafka.heal, broker)
 
     def _deny_a_source(self):
-        topic, denied = self.rng.choice([TOPICS.source(self.kind), "payments"]), self.kafka.denied
+        topics = [
+            t for t in (TOPICS.source(self.kind), "payments", "vetoes") if t in self.kafka.counts
+        ]
+        topic, denied = self.rng.choice(topics), self.kafka.denied
         self.note("a source was denied")
         denied.add(topic)
         self.later(self.rng.random() * 2, denied.discard, topic)
