@@ -88,7 +88,9 @@ def simulate(seed, workload=None):
     largest_batch = 3 if seed % 7 == 0 else batch_sizer.LARGEST_BATCH
     # And the same for what a shard may read ahead, and take from its queues at once.
     tiny = dict.fromkeys(["FETCH_BYTES", "CATCH_UP_QUEUED_BYTES"], 500) if seed % 3 == 0 else {}
-    ahead_bytes = 1000 if seed % 4 < 2 else alignment.AHEAD_BYTES
+    ahead_bytes, stuck_s = [(10, 0.15), (1000, 0.3), (1000, 2), (alignment.AHEAD_BYTES, 2)][
+        seed % 4
+    ]
     workload = workload or list(WORKLOADS)[seed % len(WORKLOADS)]
     kind, traffic = WORKLOADS[workload]
     world = World(seed, kind)
@@ -98,7 +100,7 @@ def simulate(seed, workload=None):
             mock.patch.object(batch_sizer, "LARGEST_BATCH", largest_batch),
             mock.patch.object(sources, "PATIENCE_S", PATIENCE_S),
             mock.patch.multiple(shard, CATCH_UP_S=0.01, **tiny),
-            mock.patch.multiple(alignment, AHEAD_BYTES=ahead_bytes, STUCK_S=[0.3, 2][seed % 2]),
+            mock.patch.multiple(alignment, AHEAD_BYTES=ahead_bytes, STUCK_S=stuck_s),
             asyncio.Runner(loop_factory=VirtualLoop) as runner,
         ):
             return runner.run(_history(world, traffic, faults))
