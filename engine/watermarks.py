@@ -75,13 +75,17 @@ class Watermark(Struct, array_like=True, forbid_unknown_fields=True, frozen=True
         """What an earlier round found still holds, though this one may have had less to go by."""
         if earlier is None or earlier.as_of_ms > self.as_of_ms + JUMP_MS:
             return self
+        shared = self._furthest(self.shared, earlier.shared)
+        old = earlier.apart
+        if earlier.revision != self.revision:
+            old = dict.fromkeys(old, NOWHERE)
+        apart = self._furthest(self.apart, old)
         return structs.replace(
             self,
             arrived_ms=min(max(self.arrived_ms, earlier.arrived_ms), self.as_of_ms),
-            shared=self._furthest(self.shared, earlier.shared),
-            apart=self._furthest(
-                self.apart, earlier.apart if earlier.revision == self.revision else {}
-            ),
+            shared=shared,
+            # What the earlier one adds was not true of those that stood apart then.
+            apart=apart if shared == self.shared else old | apart,
         )
 
     def _furthest(self, own: Mapping[str, Reach], old: Mapping[str, Reach]) -> dict[str, Reach]:

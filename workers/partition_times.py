@@ -105,7 +105,7 @@ class PartitionTimes:
             return UNMEASURED
         # The least that each can be, as it arrived between then and now.
         drifts = [
-            max(arrived_ms - record.at, 0) + min(now_ms - record.at, 0)
+            max(arrived_ms - record.at, 0) + max(min(now_ms - record.at, 0), -UNMEASURED)
             for record in (records[-LATEST_RECORDS:] if keeps_up else records)
             if record.at >= 0
         ]
@@ -148,7 +148,7 @@ def _passed(before: Passed | None, times: list[int], now_ms: int) -> Passed:
     """
     before = before or Passed(UNKNOWN, UNKNOWN)
     times.sort()
-    if (latest_ms := times[len(times) // _QUARTER]) > now_ms:
+    if (latest_ms := max(times[len(times) // _QUARTER], UNKNOWN)) > now_ms:
         return before
     is_first = before.latest_ms == UNKNOWN and len(times) >= _QUARTER
     return Passed(latest_ms if is_first else min(before.latest_ms, latest_ms), latest_ms)

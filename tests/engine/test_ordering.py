@@ -12,6 +12,7 @@ from fanin.engine.queues import Dequeuing, begin_key, count_in, enqueue, moment_
 from fanin.engine.state import NEVER, last_due_at
 from fanin.engine.step import Step
 from fanin.engine.timekeeper import Timekeeper
+from fanin.engine.watermarks import Reach, Watermark
 from fanin.schemas.errors import Invalid
 from tests.support import TOPICS, catalog_of, chained, node
 
@@ -112,3 +113,16 @@ def test_queues_give_every_input_once_in_order_and_split_no_moment(seed):
             run_step(store, step := Step(0), merge.put_back(step))
         assert taken == sorted(key for key, _ in queued if time_in(key) <= until_ms)
     assert not store.entries
+
+
+def test_an_old_checkpoint_does_not_bring_a_subscription_that_was_left_behind_to_the_head():
+    (subscription,) = catalog_of(node(inputs=[BOUND])).subscriptions().all()
+
+    def found(head_ms, left_at=None):
+        shared = {subscription.timings[0].key: Reach(head_ms, head_ms)}
+        own = {subscription.name: Reach(left_at, left_at)} if left_at else {}
+        return Watermark(1000, head_ms, 1, shared, own)
+
+    from_an_old_copy = found(100).after(found(900, left_at=200))
+    assert from_an_old_copy.of(subscription) == (200, 200)
+    assert found(950).after(from_an_old_copy).of(subscription) == (950, 950)

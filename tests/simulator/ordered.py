@@ -99,6 +99,9 @@ class OrderedTraffic(JoinTraffic):
                 for _ in range(rng.choice([0, 1, 1, 1, 2] if len(what) == 1 else [0, 0, 1])):
                     after_ms = rng.choice([0, 0, 1, 2, 3, 11, 12, 13]) * GRID_MS
                     self._plan(began_ms + after_ms, name, f"e{number}", what, topic)
+        # Records that no node wants, which still show how far a partition has got.
+        for at_ms in range(200, seconds * 1000, 2 * GRID_MS):
+            self._plan(at_ms, "nobody", "", "A", PAYMENTS)
         await asyncio.sleep(seconds + 1.5)
 
     def _plan(self, at_ms, name, execution, what, topic):
@@ -149,7 +152,7 @@ class OrderedTraffic(JoinTraffic):
             for entry in self._world.kafka.committed(TOPICS.events, VETOES, ORDERS)
             if (value := json.loads(entry.record.value))
         )
-        if max(times.values()) > 1:
+        if max(times.values(), default=0) > 1:
             self._world.note("a join had two events in one millisecond")
 
     def _published(self):
