@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from itertools import chain
 
-from ..engine.joins.stored import node_of, waiting_index
+from ..engine.joins.stored import is_slot_key, node_of, waiting_index
 from ..engine.nodes.catalog import Catalog
 from ..engine.nodes.subscriptions import Subscriptions
 from ..engine.state import Changes, time_of
@@ -55,3 +55,29 @@ def overdue_nodes(
         read = subscriptions.of_nodes(catalog.waits_for(node_id))
         overdue[node_id] = now_ms - time_of(due) - max((s.grace_ms for s in read), default=0)
     return overdue
+
+
+class Overdue:
+    """The nodes that have had something due for at least so long, and what that is."""
+
+    def __init__(
+        self,
+        dues: Sequence[Mapping[bytes, int]],
+        catalog: Catalog,
+        subscriptions: Subscriptions,
+        now_ms: int,
+        least_ms: int,
+    ) -> None:
+        self._late_ms: dict[str, dict[str, int]] = {}
+        for what, of_joins in (("timeouts", True), ("events", False)):
+            own = ({i: due for i, due in d.items() if is_slot_key(i) == of_joins} for d in dues)
+            late = overdue_nodes(own, catalog, subscriptions, now_ms)
+            self._late_ms[what] = {name: ms for name, ms in late.items() if ms >= least_ms}
+        self.nodes = sorted({name for late in self._late_ms.values() for name in late})
+
+    def what_of(self, names: Sequence[str]) -> str:
+        """Such as "timeouts and events"."""
+        return " and ".join(what for what, late in self._late_ms.items() if late.keys() & names)
+
+    def longest_ms(self, names: Sequence[str]) -> int:
+        return max(late.get(name, 0) for late in self._late_ms.values() for name in names)

@@ -22,7 +22,7 @@ from ..backends.targets import (
     load_standing,
     set_targets,
 )
-from ..backends.views import overdue_nodes
+from ..backends.views import Overdue, overdue_nodes
 from ..engine.nodes.subscriptions import joint_usage
 from ..engine.state import END_OF_TIME_MS
 from ..engine.watermarks import ALLOWANCE_MS, Watermark
@@ -85,9 +85,12 @@ class Rounds:
         overdue = [name for name, late_ms in self.overdue_ms().items() if late_ms >= HELD_MS]
         if not overdue:
             return
-        sources, checkpoints = self._context.sources, _checkpoints(await self._standings())
-        catalog, old_ms = sources.catalog, self._context.broker.now_ms() - HELD_MS // 2
+        sources, now_ms = self._context.sources, self._context.broker.now_ms()
+        catalog, old_ms = sources.catalog, now_ms - HELD_MS // 2
         subscriptions = sources.subscriptions(catalog)
+        dues = [shard.copy.dues for shard in self._running()]
+        late = None if self._relay else Overdue(dues, catalog, subscriptions, now_ms, HELD_MS)
+        checkpoints = _checkpoints(await self._standings())
         nodes = {name: subscriptions.of_nodes(catalog.waits_for(name)) for name in overdue}
         # A topic that is being read has a target or two open too, but no old one.
         targets = {}
@@ -102,7 +105,8 @@ class Rounds:
         }
         holds = explain_holds(nodes, sources.own_topic, targets, checkpoints)
         for (topic, why), held in holds.items():
-            log.warning("timeouts of %s are held: %s %s", ", ".join(held), topic, why)
+            what = f"{late.what_of(held)} of {', '.join(held)}" if late else "commands and merges"
+            log.warning("%s are held: %s %s", what, topic, why)
 
     async def _begin(self) -> None:
         context, sources = self._context, self._context.sources

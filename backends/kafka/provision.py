@@ -103,13 +103,28 @@ async def _wait_for_leaders(cluster: Cluster, topics: Collection[str]) -> None:
 
 
 async def describe(cluster: Cluster, topics: Collection[str]) -> dict[str, dict[str, str]]:
+    configs, refusals = await _describe(cluster, topics)
+    if refusals:
+        raise Unavailable(refusals[0])
+    return configs
+
+
+async def describe_allowed(cluster: Cluster, topics: Collection[str]) -> dict[str, dict[str, str]]:
+    """Leaves out those that are missing, or whose settings this user may not see."""
+    return (await _describe(cluster, topics))[0]
+
+
+async def _describe(
+    cluster: Cluster, topics: Collection[str]
+) -> tuple[dict[str, dict[str, str]], list[str]]:
     request = DescribeConfigsRequest([(_TOPIC_RESOURCE, topic, None) for topic in topics])
-    configs = {}
+    configs, refusals = {}, []
     for code, _, _, topic, entries in (await cluster.ask_any(request)).resources:
         if code:
-            raise Unavailable(f"Kafka would not describe {topic}: {error_name(code)}")
-        configs[topic] = {name: value for name, value, *_ in entries}
-    return configs
+            refusals.append(f"Kafka would not describe {topic}: {error_name(code)}")
+        else:
+            configs[topic] = {name: value for name, value, *_ in entries}
+    return configs, refusals
 
 
 async def unsafe_settings(cluster: Cluster, wanted: dict[str, Spec]) -> list[str]:
