@@ -11,14 +11,14 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, g
 
 from ..schemas.errors import FaninError
 from ..service.interface import DirectService
-from . import accumulator, joins, nodes
+from . import accumulator, joins, nodes, queues
 from .openapi import openapi
 from .pages import console_pages
 from .problems import answer_error, problem
 from .routes import Answer, Call, Route, answer, routes_in
 from .tokens import Tokens
 
-ROUTES = routes_in(nodes, joins, accumulator)
+ROUTES = routes_in(nodes, joins, queues, accumulator)
 
 
 def create_app(

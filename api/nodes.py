@@ -85,7 +85,7 @@ async def patch_node(call: Call) -> Answer:
 
 @Route("DELETE", NODE, Role.ADMIN, {204: None}, (404, 409, 412), headers=_IF_MATCH)
 async def delete_node(call: Call) -> Answer:
-    """Delete a node, unless it is another's input. Its waiting joins go on."""
+    """Delete a node, unless it is another's input. Its waiting joins and events go on."""
     await call.service.delete_node(call.path("id"), _versions(call))
     return answer(None, 204)
 

@@ -21,5 +21,10 @@ async def apply(service: Service, path: str, *, apply_to_pending: bool, dry_run:
         print_text(f"{change.node.id}: {action}, version {change.node.version}")
         for field, (old, new) in change.fields.items():
             print_text(f"  {field}: {dumps(old).decode()} -> {dumps(new).decode()}")
+    for text in dict.fromkeys(text for change in changes for text in change.notes or ()):
+        note(text)
     if not apply_to_pending and any(change.action == "update" for change in changes):
-        note("joins that already wait keep their version; --apply-to-pending moves them")
+        note(
+            "joins that already wait keep their version, and so do events that wait for their "
+            "turn; --apply-to-pending moves them"
+        )

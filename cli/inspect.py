@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from ..backends.settings import wall_clock_ms
 from ..schemas.errors import NotFound
-from ..schemas.jsontext import dumps, one_line
-from ..schemas.results import Branch, Ended, MissingBranch, Waiting
+from ..schemas.jsontext import dumps
+from ..schemas.queues import Queue
+from ..schemas.results import Branch, Ended, MissingBranch, Waiting, WaitingPage
 from ..schemas.times import parse_time
 from ..service.interface import Service
-from .output import counted, print_lines, print_table, print_text
+from .output import counted, excerpt, print_lines, print_table, print_text
+from .queues import how_many, load_queue, print_queue
 
-PAYLOAD_CHARACTERS = 60
 MOST_BRANCHES_LISTED = 100
 
 
@@ -19,6 +20,11 @@ async def show_waiting(service: Service, node_id: str, limit: int, *, as_json: b
     if as_json:
         print_lines([dumps(page)])
         return
+    _print_joins(node_id, page)
+    print_queue(await _queue(service, node_id, None))
+
+
+def _print_joins(node_id: str, page: WaitingPage) -> None:
     if not page.items:
         print_text(f"no join of {node_id} is waiting")
         return
@@ -39,22 +45,36 @@ async def show_waiting(service: Service, node_id: str, limit: int, *, as_json: b
 async def show_execution(
     service: Service, node_id: str, execution_id: str, *, as_json: bool
 ) -> None:
-    found = await service.execution(node_id, execution_id)
-    if as_json and found is not None:
+    if as_json and (found := await service.execution(node_id, execution_id)):
         print_lines([dumps(found)])
         return
-    if found is not None:
-        _print_join(node_id, execution_id, found)
+    # The queue first, so that an event which is taken meanwhile shows twice, and not never.
+    queue = await _queue(service, node_id, execution_id)
+    missing = f"{node_id} has no join {execution_id!r}"
+    if as_json and queue.count:
+        raise NotFound(f"{missing} yet: {how_many(queue)}, which --queue shows")
     if not as_json:
+        if found := await service.execution(node_id, execution_id):
+            _print_join(node_id, execution_id, found)
+        elif queue.count:
+            print_text(f"{node_id} {execution_id}: not opened yet")
+        print_queue(queue)
         await _print_surroundings(service, execution_id)
-    if found is None:
-        raise NotFound(
-            f"{node_id} has no join {execution_id!r}: it has not opened, or is forgotten"
-        )
+        if found or queue.count:
+            return
+    raise NotFound(f"{missing}: it has not opened, or is forgotten")
+
+
+async def _queue(service: Service, node_id: str, execution_id: str | None) -> Queue:
+    try:
+        return await load_queue(service, node_id, execution_id)
+    except NotFound:
+        # A server of 0.1 has no such route. An unknown node is reported by the other calls.
+        return Queue(0, True, None, [])
 
 
 async def _print_surroundings(service: Service, execution_id: str) -> None:
-    """The two usual reasons why an event that was sent is not in its join."""
+    """Two more reasons why an event that was sent is not in its join."""
     # Those for other nodes too, since a misspelt mergeNodeId is one of them.
     print_table(
         [
@@ -89,7 +109,7 @@ def _print_join(node_id: str, execution_id: str, found: Waiting | Ended) -> None
 
 def _print_branches(arrived: Sequence[Branch], missing: Sequence[MissingBranch]) -> None:
     rows: list[tuple[str, ...]] = [
-        ("arrived", _name(b), b.status, b.received_at, _excerpt(bytes(b.payload)))
+        ("arrived", _name(b), b.status, b.received_at, excerpt(bytes(b.payload)))
         for b in arrived[:MOST_BRANCHES_LISTED]
     ]
     rows += [("missing", _name(b), "", "", "") for b in missing[:MOST_BRANCHES_LISTED]]
@@ -102,11 +122,6 @@ def _print_branches(arrived: Sequence[Branch], missing: Sequence[MissingBranch])
 
 def _name(branch: Branch | MissingBranch) -> str:
     return branch.webhook_id or f"#{branch.branch_index}"
-
-
-def _excerpt(payload: bytes) -> str:
-    text = one_line(payload).decode()
-    return text if len(text) <= PAYLOAD_CHARACTERS else text[: PAYLOAD_CHARACTERS - 3] + "..."
 
 
 def _deadline(deadline: str | None) -> str:

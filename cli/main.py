@@ -169,14 +169,18 @@ async def tail(
 @click.argument("execution", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with whole payloads.")
 @click.option("--limit", type=click.IntRange(1, 1000), default=50, help="The most joins to list.")
+@click.option("--queue", is_flag=True, help="Show only the events that wait for their turn.")
 @with_service
 async def inspect(
-    service: "Service", node: str, execution: str | None, as_json: bool, limit: int
+    service: "Service", node: str, execution: str | None, as_json: bool, limit: int, queue: bool
 ) -> None:
     """List a node's waiting joins, or show what one join has and lacks."""
     from .inspect import show_execution, show_waiting
+    from .queues import show_queue
 
-    if execution is None:
+    if queue:
+        await show_queue(service, node, execution, as_json=as_json)
+    elif execution is None:
         await show_waiting(service, node, limit, as_json=as_json)
     else:
         await show_execution(service, node, execution, as_json=as_json)

@@ -7,6 +7,8 @@ from ..engine.records import Headers
 from ..schemas.jsontext import dumps, one_line
 from ..schemas.records import RecordView
 
+PAYLOAD_CHARACTERS = 60
+
 
 def print_lines(values: Iterable[bytes]) -> None:
     sys.stdout.buffer.write(b"".join(one_line(value) + b"\n" for value in values))
@@ -32,6 +34,11 @@ def note(text: str) -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def excerpt(payload: bytes) -> str:
+    text = one_line(payload).decode()
+    return text if len(text) <= PAYLOAD_CHARACTERS else text[: PAYLOAD_CHARACTERS - 3] + "..."
 
 
 def print_text(text: str) -> None:

@@ -12,6 +12,7 @@ from ..schemas.errors import (
 )
 from ..schemas.events import Event
 from ..schemas.nodes import Input, Node
+from ..schemas.queues import ExecutionQueue, Queue
 from ..schemas.results import Ended, Result, Waiting
 from .blocking import BlockingClient
 from .client import Client
@@ -25,6 +26,7 @@ __all__ = [
     "Conflict",
     "Ended",
     "Event",
+    "ExecutionQueue",
     "FaninError",
     "Forbidden",
     "Input",
@@ -32,6 +34,7 @@ __all__ = [
     "Misconfigured",
     "Node",
     "NotFound",
+    "Queue",
     "Reply",
     "Result",
     "Unavailable",

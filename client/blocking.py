@@ -148,6 +148,8 @@ class BlockingClient:
     branch = _blocking_block(Client.branch)
     fan_out = _blocking_block(Client.fan_out)
     execution = _blocking(Client.execution)
+    queue = _blocking(Client.queue)
+    execution_queue = _blocking(Client.execution_queue)
     result = _blocking(Client.result)
     command = _blocking(Client.command)
     merge = _blocking_merge(Client.merge)

@@ -17,6 +17,7 @@ from ..schemas.errors import FaninError, Misconfigured, NotFound, Unavailable
 from ..schemas.events import Event, Status
 from ..schemas.jsontext import dumps
 from ..schemas.nodes import Node, NodeChange
+from ..schemas.queues import MAX_SEARCH_BYTES, ExecutionQueue, Queue
 from ..schemas.results import RESULT, Ended, Result, Waiting
 from ..service.interface import Service
 from .connect import connect
@@ -213,6 +214,14 @@ class Client:
     async def execution(self, node_id: str, execution_id: ExecutionId) -> Waiting | Ended | None:
         """The join as it stands. On Kafka this needs `redis`, and so does `result`."""
         return await self._service.execution(node_id, str(execution_id))
+
+    async def queue(self, node_id: str) -> Queue:
+        """How many of the node's events wait for their turn, and for what."""
+        return await self._service.queue(node_id)
+
+    async def execution_queue(self, node_id: str, execution_id: ExecutionId) -> ExecutionQueue:
+        """The execution's events that wait for their turn, whether or not its join has opened."""
+        return await self._service.execution_queue(node_id, str(execution_id), MAX_SEARCH_BYTES)
 
     async def result(
         self, node_id: str, execution_id: ExecutionId, *, timeout_s: float | None = None

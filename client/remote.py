@@ -14,6 +14,7 @@ from ..schemas.errors import FaninError, Misconfigured, NotFound, Unavailable
 from ..schemas.jsontext import Number, dumps
 from ..schemas.nodes import Node, NodeChange
 from ..schemas.problems import Problem
+from ..schemas.queues import SEARCH_BYTES, ExecutionQueue, Queue
 from ..schemas.records import RecordView, Rejection, RejectionPage
 from ..schemas.results import Ended, Waiting, WaitingPage
 from ..schemas.status import ShardStatus
@@ -129,6 +130,17 @@ class RemoteService:
             if isinstance(found, Ended) or (wait_s := wait_s - turn_s) <= 0:
                 return found
         return None
+
+    async def queue(self, node_id: str) -> Queue:
+        return _decoded(await self._call("GET", f"/merge-nodes/{_segment(node_id)}/queue"), Queue)
+
+    async def execution_queue(
+        self, node_id: str, execution_id: str, most_bytes: int = SEARCH_BYTES
+    ) -> ExecutionQueue:
+        if not execution_id:
+            return ExecutionQueue(0, True, None, [], [])
+        path = f"/merge-nodes/{_segment(node_id)}/queue/{_segment(execution_id)}"
+        return _decoded(await self._call("GET", path, searchBytes=most_bytes), ExecutionQueue)
 
     async def rejected(self, execution_id: str) -> list[Rejection]:
         path = f"/executions/{_segment(execution_id)}/rejected"

@@ -195,6 +195,8 @@ class NodeChange(Struct, rename="camel"):
     action: Literal["create", "update", "unchanged"]
     node: Node
     fields: dict[str, tuple[Any, Any]] = {}
+    # What its author should know, such as that a topic which it reads is compacted.
+    notes: list[str] | UnsetType = UNSET
 
 
 _Coordinate = Annotated[float, Meta(ge=-1_000_000, le=1_000_000)]

@@ -11,6 +11,7 @@ from ..schemas.canvas import CanvasNode
 from ..schemas.commands import Reply, ValuePage
 from ..schemas.events import Event
 from ..schemas.nodes import Node, NodeChange, Position
+from ..schemas.queues import SEARCH_BYTES, ExecutionQueue, Queue, QueueCount
 from ..schemas.records import RecordView, Rejection, RejectionPage
 from ..schemas.results import Ended, Waiting, WaitingPage
 from ..schemas.status import ShardStatus
@@ -81,6 +82,14 @@ class Service(Protocol):
     ) -> Waiting | Ended | None:
         """The join as it stands, after waiting at most `wait_s` for it to end."""
 
+    async def queue(self, node_id: str) -> Queue:
+        """How many of the node's events wait for their turn, and for what."""
+
+    async def execution_queue(
+        self, node_id: str, execution_id: str, most_bytes: int = SEARCH_BYTES
+    ) -> ExecutionQueue:
+        """Those of one execution, as far as they are in the first `most_bytes` of its shard's queue."""
+
     async def cursor(self, stream: Stream, *, from_start: bool = False) -> str: ...
 
     def follow(self, stream: Stream, cursor: str) -> AsyncGenerator[list[Published], None]:
@@ -118,6 +127,8 @@ class DirectService(Service, Protocol):
         """Like `send`, for a caller that has had to read the events already."""
 
     async def waiting_counts(self) -> dict[str, int]: ...
+
+    async def queue_counts(self) -> dict[str, QueueCount]: ...
 
     async def values(
         self, prefix: str = "", after: str | None = None, limit: int = 100

@@ -18,6 +18,7 @@ from ...schemas.commands import CORRELATION_HEADER, REPLY, Command, Reply
 from ...schemas.errors import Conflict, Invalid, Unavailable
 from ...schemas.events import Event
 from ...schemas.nodes import Position
+from ...schemas.queues import SEARCH_BYTES, ExecutionQueue, Queue, QueueCount
 from ...schemas.topics import WorkerKind
 from ..base import BaseService
 from ..interface import Published, Stream
@@ -122,6 +123,20 @@ class EmbeddedService(BaseService):
 
     async def view(self, kind: WorkerKind, shard: int) -> "_View":
         return _View(self, self.core.joins if kind == "join" else self.core.accumulator)
+
+    async def queue_counts(self) -> dict[str, QueueCount]:
+        """Here each event is taken as it comes, so none ever waits for its turn."""
+        return {name: QueueCount(0, True) for name in self.core.catalog.current}
+
+    async def queue(self, node_id: str) -> Queue:
+        await self._require_known(node_id)
+        return Queue(0, True, None, [])
+
+    async def execution_queue(
+        self, node_id: str, execution_id: str, most_bytes: int = SEARCH_BYTES
+    ) -> ExecutionQueue:
+        await self._require_known(node_id)
+        return ExecutionQueue(0, True, None, [], [])
 
     async def _find_result(
         self, topic: str, key: bytes, start: bytes, published_ms: int

@@ -23,15 +23,20 @@ from ...engine.sources import Answer
 from ...schemas.commands import CORRELATION_HEADER, REPLY, Command, Reply, parse_command
 from ...schemas.errors import Invalid, Unavailable
 from ...schemas.events import Event
-from ...schemas.nodes import Position
+from ...schemas.nodes import Node, NodeChange, Position
 from ...schemas.parsing import parse_each
+from ...schemas.queues import SEARCH_BYTES, ExecutionQueue, Queue, QueueCount
 from ...schemas.status import ShardStatus
+from ...schemas.times import format_time
 from ...schemas.topics import WorkerKind
 from ..base import MOST_REJECTIONS, BaseService
 from ..cursors import read_cursor, write_cursor
 from ..interface import Published, Stream
-from . import receipts, searching, streams
+from . import queues, receipts, searching, streams
 from .canvas import Canvas
+from .causes import Causes
+from .compaction import find_compacted
+from .own_round import load_checkpoints
 from .replies import Replies
 
 log = logging.getLogger(__name__)
@@ -49,6 +54,7 @@ class KafkaService(BaseService):
         self._sender = Sender(broker.cluster, self.shards)
         self._replies = Replies(broker)
         self._canvas = Canvas(broker)
+        self._causes = Causes(broker, f"{settings.prefix}.join.owners")
         self._prepared: set[WorkerKind] = set()
         self._redis: RedisServer | None = None
         self._connecting = asyncio.Lock()
@@ -95,6 +101,17 @@ class KafkaService(BaseService):
 
     async def view(self, kind: WorkerKind, shard: int) -> RedisView:
         return RedisView(await self.redis(), self.settings.prefix, kind, shard, self._deployment)
+
+    async def apply(
+        self, nodes: Sequence[Node], *, apply_to_pending: bool = False, dry_run: bool = False
+    ) -> list[NodeChange]:
+        changes = await super().apply(nodes, apply_to_pending=apply_to_pending, dry_run=dry_run)
+        read = [sorted(_topics_read(change.node)) for change in changes]
+        risks = await find_compacted(self.broker, {topic for own in read for topic in own})
+        for change, own in zip(changes, read, strict=True):
+            if notes := [f"{t} {risks[t].words}: {risks[t].fix}" for t in own if t in risks]:
+                change.notes = notes
+        return changes
 
     async def _append(self, write: Write) -> bool:
         await self._prepare("join")
@@ -206,6 +223,35 @@ class KafkaService(BaseService):
                 lag += max(end - position, 0)
         return ShardStatus(shard, lag)
 
+    async def queue_counts(self) -> dict[str, QueueCount]:
+        return await queues.count_queued(await self._views("join"), (await self.catalog()).current)
+
+    async def queue(self, node_id: str) -> Queue:
+        await self._require_known(node_id)
+        views = [await self.view("join", shard) for shard in range(self.shards)]
+        # A shard that cannot be read is just what the others' events wait for, so go on without it.
+        up = {n: views[n] for n, own in enumerate(await load_checkpoints(views)) if own}
+        counted = (await queues.count_queued(list(up.values()) or views, [node_id]))[node_id]
+        count, complete = counted.count, counted.complete and len(up) == len(views)
+        firsts = [await queues.oldest_in(view, n, node_id) for n, view in up.items() if count]
+        if (oldest := min(filter(None, firsts), default=None)) is None:
+            return Queue(0, complete, None, [])
+        causes = await self._causes.of(views, await self.catalog(), node_id, oldest)
+        return Queue(count, complete, format_time(oldest.at_ms), causes)
+
+    async def execution_queue(
+        self, node_id: str, execution_id: str, most_bytes: int = SEARCH_BYTES
+    ) -> ExecutionQueue:
+        await self._require_known(node_id)
+        views = [await self.view("join", shard) for shard in range(self.shards)]
+        shard = home(execution := execution_id.encode(), self.shards)
+        search = queues.Search(views[shard], node_id, execution, most_bytes)
+        counted, oldest, events = await search.run(shard)
+        if oldest is None:
+            return ExecutionQueue(0, counted.complete, None, [], [])
+        causes = await self._causes.of(views, await self.catalog(), node_id, oldest)
+        return ExecutionQueue(counted.count, counted.complete, events[0].at, causes, events)
+
     async def _rejections(self, execution: bytes) -> list[Published]:
         return await searching.find_rejections(self.broker, execution, MOST_REJECTIONS)
 
@@ -220,3 +266,8 @@ class KafkaService(BaseService):
 
     def follow(self, stream: Stream, cursor: str) -> AsyncGenerator[list[Published], None]:
         return streams.follow(self.broker, partial(self._stream_topics, stream), cursor)
+
+
+def _topics_read(node: Node) -> set[str]:
+    bindings = [*node.input_nodes, node.open_on, node.cancel_on]
+    return {binding.topic for binding in bindings if binding and binding.topic}
