@@ -147,6 +147,59 @@ def test_an_edit_keeps_what_the_form_does_not_show_and_overwrites_nobody(console
 
 
 @embedded_only
+def test_the_form_keeps_the_settings_of_time_and_sets_the_ordering(console, api, name):
+    timed = {"topic": f"{name}.paid", "timeFrom": "value.at", "graceSeconds": 2.5}
+    create(api, node(name, [{"nodeId": "A", **timed}], openOn=timed, ordering="time"))
+    create(api, node(f"{name}-unstated"))
+
+    def edited(node_id, ordering=None):
+        console.visit(node=node_id)
+        console.page.reload()
+        console.press("Edit")
+        console.press("Add input")
+        console.field("Branch name").last.fill(ordering or "added")
+        if ordering:
+            console.dialog.get_by_text("More settings").click()
+            console.field("Order of events").select_option(ordering)
+        console.submit("Save")
+        return api.get(f"{NODES}/{node_id}").json()
+
+    saved = edited(name)
+    assert (saved["version"], saved["ordering"]) == (2, "time")
+    for binding in (saved["inputNodes"][0], saved["openOn"]):
+        assert binding.items() >= timed.items()
+    assert edited(name, "arrival: as they are read")["ordering"] == "arrival"
+    assert "ordering" not in edited(f"{name}-unstated")
+
+
+@pytest.mark.parametrize("site", ["kafka"], indirect=True)
+def test_events_that_wait_for_their_turn_are_shown_and_counted(console, page, site, api, name):
+    markup = f"<img src=x onerror=alert(1)>/{name}"
+    patient = site.deployment.reading(name, graceSeconds=3600)
+    create(api, node(name, [patient, markup]))
+    send(api, event(markup, markup, name, payload=markup), event(None, markup, name, type="open"))
+    queue = console.card("Events that wait for their turn")
+
+    console.search(markup)
+    expect(console.row(name)).to_contain_text("2 events wait for their turn")
+    console.row(name).get_by_role("link").click()
+    expect(console.verdict).to_contain_text("It has not opened yet")
+    expect(queue).to_contain_text(f"Waiting for the graceSeconds of {name} (3,600 s), until")
+    expect(queue.locator("strong")).to_have_text([markup, "open"])
+    expect(queue.locator("pre")).to_have_text(f'"{markup}"')
+    expect(page.locator("main img[src=x]")).to_have_count(0)
+
+    console.visit("waiting", node=name)
+    expect(queue).to_contain_text("2 events wait for their turn, the oldest from")
+    console.visit(node=name)
+    console.on_canvas(name, showing="0 waiting · 2 queued")
+    for action in ("Edit", "Delete"):
+        console.press(action)
+        expect(console.dialog).to_contain_text("0 joins are waiting. 2 events wait for their turn.")
+        console.press("Close")
+
+
+@embedded_only
 def test_a_dragged_node_stays_where_it_was_dropped(console, page, api, name):
     create(api, node(f"{name}-up"), node(name, [chained(f"{name}-up")]))
     console.visit(node=name)

@@ -3,7 +3,7 @@
 
 import { feed } from "../lib/feed.js";
 import { duration } from "../lib/times.js";
-import { isChained, number, rule } from "../lib/words.js";
+import { isChained, number, queuedLabel, rule } from "../lib/words.js";
 
 const MOST_INPUTS = 24;
 const INPUT_X = -225;
@@ -58,9 +58,11 @@ function paths(node) {
 }
 
 /** A label has one font, so the lines below the name are elements of their own. */
-function box(node, waiting) {
+function box(node, waiting, queue) {
   const timeout = node.timeoutSeconds ? duration(node.timeoutSeconds * 1000) : "no timeout";
-  const state = `${number(waiting)} waiting${node.isActive ? "" : " · inactive"}`;
+  const state = [`${number(waiting)} waiting`, queuedLabel(queue), !node.isActive && "inactive"]
+    .filter(Boolean)
+    .join(" · ");
   const data = {
     id: mergeId(node._id),
     owner: node._id,
@@ -76,9 +78,9 @@ function box(node, waiting) {
 }
 
 /** Nodes come before edges, as Cytoscape needs. */
-export function elementsOf(nodes, waitingCounts) {
+export function elementsOf(nodes, waitingCounts, queueCounts) {
   const all = nodes.flatMap((node) => [
-    ...box(node, waitingCounts.get(node._id) ?? 0),
+    ...box(node, waitingCounts.get(node._id) ?? 0, queueCounts.get(node._id)),
     ...inputs(node),
     ...paths(node),
   ]);

@@ -3,6 +3,7 @@
 import { Problem, api } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { stringify } from "../lib/json.js";
+import { number, queuedEvents } from "../lib/words.js";
 import { openDialog } from "./dialog.js";
 import { checkField, choiceField, jsonField, numberField, numeric, textField } from "./fields.js";
 import { InputsField } from "./inputs.js";
@@ -28,6 +29,11 @@ const MODES = [
   ["first", "first: the first success"],
   ["wait_any", "wait_any: any branch, or the selected"],
   ["conditions", "conditions: the statuses you tick"],
+];
+const ORDERINGS = [
+  ["auto", "auto: by time, with a short cut for keyed events"],
+  ["time", "time: always in order of time"],
+  ["arrival", "arrival: as they are read"],
 ];
 const DEFAULT_OPEN_COUNT = 2;
 
@@ -67,6 +73,29 @@ function mainFields(node) {
   ];
 }
 
+/** A node that states none is left so, or `fanin apply` would see a change in its unchanged file. */
+function orderingField({ ordering }) {
+  const choices = ORDERINGS.map(([word, text]) => [
+    word === "auto" && !ordering ? undefined : word,
+    text,
+  ]);
+  return choiceField("ordering", "Order of events", ordering, choices, { wide: true });
+}
+
+/** What a change or a deletion will find waiting. The form works without it. */
+function whatWaits(node) {
+  const line = h("p", { className: "note", role: "status" });
+  Promise.all([api.waitingCounts(), api.queueCounts()]).then(
+    ([waiting, queued]) => {
+      const [joins, queue] = [waiting.get(node._id) ?? 0, queued.get(node._id)];
+      line.textContent = `${number(joins)} ${joins === 1 ? "join is" : "joins are"} waiting.`;
+      if (queue?.count) line.append(` ${queuedEvents(queue)}.`);
+    },
+    () => line.remove(),
+  );
+  return line;
+}
+
 function moreFields(node) {
   const topic = (name, label) =>
     textField(name, label, node[name], { empty: null, placeholder: "The default" });
@@ -83,6 +112,7 @@ function moreFields(node) {
     numberField("rememberSeconds", "Seconds to remember an ended join", node.rememberSeconds, {
       empty: NEW_NODE.rememberSeconds,
     }),
+    orderingField(node),
     json("fieldMapping", "Field mapping", '{"total": "{{ payment.amount }}"}'),
     json("businessHours", "Business hours", '{"timezone": "Europe/Berlin"}'),
     json("openOn", "Open on", '{"topic": "orders.created", "executionIdFrom": "value.id"}'),
@@ -150,7 +180,7 @@ export function openNodeForm(node, onSaved) {
   const [main, more] = [mainFields(node ?? NEW_NODE), moreFields(node ?? NEW_NODE)];
   const fields = Object.fromEntries([...main, ...more].map((field) => [field.name, field]));
   const toPending = checkField("applyToPending", "Apply to waiting joins too", false, {
-    hint: "Otherwise they keep the version that they opened with.",
+    hint: "Otherwise they keep their version, and so do events that wait for their turn.",
   });
   fields._id.control.disabled = toPending.shown = Boolean(node);
   followMode(fields);
@@ -172,6 +202,7 @@ export function openNodeForm(node, onSaved) {
       grid(main),
       h("details", {}, h("summary", {}, "More settings"), grid(more)),
       grid([toPending]),
+      node && whatWaits(node),
     ),
     async submit() {
       const after = readNode(fields);
@@ -188,7 +219,14 @@ export function confirmDeletion(node, onDeleted) {
     title: `Delete ${node.name}?`,
     action: "Delete",
     tone: "danger",
-    content: h("p", {}, "No new join will open. Those that are waiting go on until they end."),
+    content: [
+      h(
+        "p",
+        {},
+        "Later events will open no join. Joins that are waiting go on until they end, and events that already wait for their turn can still open theirs.",
+      ),
+      whatWaits(node),
+    ],
     submit: () => api.deleteNode(node).then(onDeleted),
   });
 }

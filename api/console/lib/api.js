@@ -81,6 +81,9 @@ export const api = {
   send: (body) => call("POST", "events", { body }),
   waitingCounts: async () =>
     new Map(Object.entries(await (await request("GET", "waiting")).json())),
+  queueCounts: async () => new Map(Object.entries(await (await request("GET", "queued")).json())),
+  queue: (id) => get(`${nodePath(id)}/queue`),
+  executionQueue: (id, executionId) => find(`${nodePath(id)}/queue/${segment(executionId)}`),
   waiting: (id, page) => get(`${nodePath(id)}/executions`, page),
   join: (id, executionId) => find(`${nodePath(id)}/executions/${segment(executionId)}`),
   rejected: (executionId) => get(`executions/${segment(executionId)}/rejected`),

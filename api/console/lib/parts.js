@@ -11,8 +11,8 @@ const TONES = new Map(
   Object.entries({
     good: ["merged", "success", "met"],
     bad: ["failed", "failure", "not met"],
-    late: ["timed_out", "missing"],
-    busy: ["waiting"],
+    late: ["timed_out", "missing", "held"],
+    busy: ["waiting", "queued"],
   }).flatMap(([tone, words]) => words.map((word) => [word, tone])),
 );
 

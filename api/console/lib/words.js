@@ -6,6 +6,14 @@ export const STATUSES = ["success", "skipped", "failure"];
 
 export const number = (count) => count.toLocaleString("en");
 
+/** Such as "3 queued", or nothing if no event waits for its turn. */
+export const queuedLabel = (queue) =>
+  queue?.count ? `${number(queue.count)}${queue.complete ? "" : "+"} queued` : "";
+
+export const queuedEvents = ({ count, complete }) =>
+  (complete ? "" : "At least ") +
+  (count === 1 ? "1 event waits for its turn" : `${number(count)} events wait for their turn`);
+
 export const sentence = (text) =>
   text.replace(/^./, (first) => first.toUpperCase()).replace(/\.?$/, ".");
 

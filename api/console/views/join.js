@@ -12,6 +12,7 @@ import { exactTime } from "../lib/times.js";
 import { conditionsOf, number, rule } from "../lib/words.js";
 import { runLog } from "./join-log.js";
 import { contentOf, stateOf, summary } from "./join-story.js";
+import { QUEUE_POLL_MS, queueCard } from "./queue.js";
 import { REJECTIONS_POLL_MS, rejectionsCard } from "./rejections.js";
 
 const JOIN_POLL_MS = 1000;
@@ -80,29 +81,35 @@ function sideCards(join, node) {
   );
 }
 
-const verdict = (join) =>
-  h(
+function verdict(join, hasQueued) {
+  const state = join ? stateOf(join) : hasQueued && "queued";
+  const why = join ? summary(join) : "It has not opened yet, as its events wait for their turn.";
+  return h(
     "p",
-    { className: `verdict ${toneOf(join && stateOf(join))}` },
-    join
-      ? [badge(stateOf(join)), h("span", {}, summary(join))]
+    { className: `verdict ${toneOf(state)}` },
+    state
+      ? [badge(state), h("span", {}, why)]
       : "There is no such join: it has not opened yet, or it ended and is no longer remembered.",
   );
+}
 
 export function joinView({ node: nodeId = "", execution: executionId = "" }, signal) {
   const tools = h("div", { className: "tools" });
   const [top, log, side, rejected] = [h("div"), h("div"), h("div"), h("div")];
   const lag = h("p", { className: "note", hidden: true });
-  let drawn;
+  const queue = queueCard();
+  let [drawn, latest, hasQueued] = [undefined, undefined, false];
 
   function afterSending(execution = executionId) {
     go("join", { node: nodeId, execution });
     joining.refresh();
+    queuing.refresh();
     rejecting.refresh();
   }
 
   function draw({ join, node }) {
-    const key = stringify([join ?? null, node]);
+    latest = { join, node };
+    const key = stringify([join ?? null, node, !join && hasQueued]);
     if (key === drawn) return;
     drawn = key;
     const waits = join?.state === "waiting";
@@ -113,9 +120,18 @@ export function joinView({ node: nodeId = "", execution: executionId = "" }, sig
       send && button("Send event", () => send()),
       waits && [button("Release", order("release")), button("Cancel", order("cancel"), "caution")],
     );
-    fill(top, verdict(join));
+    fill(top, verdict(join, hasQueued));
     fill(log, join && join.result !== null && runLog(join, waits && send));
     fill(side, join && sideCards(join, node));
+  }
+
+  function drawQueue(found) {
+    if (found) queue.show(found);
+    const hadQueued = hasQueued;
+    hasQueued = found?.count > 0;
+    // Events that have just been taken are in the join by now.
+    if (hadQueued && !hasQueued) joining.refresh();
+    else if (latest) draw(latest);
   }
 
   function drawRejections([rejections, shard]) {
@@ -125,6 +141,8 @@ export function joinView({ node: nodeId = "", execution: executionId = "" }, sig
   }
 
   const joining = poll(signal, () => load(nodeId, executionId), draw, JOIN_POLL_MS);
+  const loadQueue = () => api.executionQueue(nodeId, executionId);
+  const queuing = poll(signal, loadQueue, drawQueue, QUEUE_POLL_MS);
   const loadRejections = async () =>
     Promise.all([api.rejected(executionId), api.shard(executionId)]);
   const rejecting = poll(signal, loadRejections, drawRejections, REJECTIONS_POLL_MS);
@@ -142,6 +160,8 @@ export function joinView({ node: nodeId = "", execution: executionId = "" }, sig
     joining.banner,
     top,
     lag,
+    queuing.banner,
+    queue.element,
     h("div", { className: "columns" }, log, h("div", {}, side, rejecting.banner, rejected)),
   );
 }

@@ -11,19 +11,21 @@ import { badge, button, facts, joinLink, muted, note, toast } from "../lib/parts
 import { poll } from "../lib/poll.js";
 import { go, href } from "../lib/routes.js";
 import { duration, relativeTime } from "../lib/times.js";
-import { number, rule } from "../lib/words.js";
+import { number, queuedLabel, rule } from "../lib/words.js";
 
 const LATEST_RESULTS = 30;
 
 async function load() {
-  const [nodes, placed, waiting] = await Promise.all([
+  const [nodes, placed, waiting, queued] = await Promise.all([
     api.nodes(),
     api.canvas(),
     api.waitingCounts(),
+    api.queueCounts(),
   ]);
   return {
     nodes,
     waiting,
+    queued,
     positions: new Map(placed.map(({ data, position }) => [data.mergeNodeId, position])),
   };
 }
@@ -97,7 +99,7 @@ const welcome = (onCreate) =>
   );
 
 export function nodesView({ node: chosen }, signal) {
-  let state = { nodes: [], waiting: new Map(), positions: new Map() };
+  let state = { nodes: [], waiting: new Map(), queued: new Map(), positions: new Map() };
   let canvas;
   const surface = h("div", {
     className: "canvas",
@@ -142,12 +144,15 @@ export function nodesView({ node: chosen }, signal) {
     state.nodes.forEach((node, place) => {
       const [details, count] = nodeList.children[place].children;
       details.open = node._id === chosen;
-      count.textContent = `${number(state.waiting.get(node._id) ?? 0)} waiting`;
+      const waiting = `${number(state.waiting.get(node._id) ?? 0)} waiting`;
+      const queued = queuedLabel(state.queued.get(node._id));
+      count.textContent = queued ? `${waiting} · ${queued}` : waiting;
+      details.classList.toggle("has-queue", Boolean(queued));
     });
   }
 
   function draw() {
-    canvas?.show(elementsOf(state.nodes, state.waiting), state.positions, chosen);
+    canvas?.show(elementsOf(state.nodes, state.waiting, state.queued), state.positions, chosen);
     drawNodes();
     const results = feed.results.filter((result) => !chosen || result.mergeNodeId === chosen);
     sync(resultList, results.slice(0, LATEST_RESULTS), (result) => result, resultItem);
