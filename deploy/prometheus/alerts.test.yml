@@ -89,7 +89,7 @@ tests:
         exp_alerts:
           - exp_labels: {fanin_prefix: fanin, fanin_component: join, severity: critical}
             exp_annotations:
-              summary: "A timeout of the join workers has been due for 5m 0s."
+              summary: "A timeout or a queued event of the join workers has been due for 5m 0s, beyond any grace."
 
   - name: repeated recoveries alert, and one burst does not
     interval: 1m

@@ -37,7 +37,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "A timeout of the {{ $labels.fanin_component }} workers has been due for {{ $value | humanizeDuration }}."
+          summary: "A timeout or a queued event of the {{ $labels.fanin_component }} workers has been due for {{ $value | humanizeDuration }}, beyond any grace."
 
       - alert: FaninRecovering
         # One restart of a broker or of Redis leaves the window before `for` has passed.
