@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..engine.nodes.subscriptions import Subscription, Subscriptions
 from ..engine.sources import Hold, Source
 from ..engine.state import last_due_at
+from ..engine.watermarks import OWN_TIMING, UNKNOWN
 from ..schemas.errors import Unavailable
 from .checkpoint import CHECKPOINT_KEY, Checkpoint, Followed, decode_checkpoint
 from .ports import Broker, Partition, ShardView
@@ -71,6 +72,21 @@ class Target(NamedTuple):
             for partition, end in self.ends.items()
             if (own := self.reader_of(partition, checkpoints))
         )
+
+    def passed_ms(self, subscription: Subscription | None, checkpoints: Checkpoints) -> int:
+        """How far it has been read for this subscription, by the times of its records."""
+        times = [self.time_ms]
+        for partition, end in self.ends.items():
+            if (own := self.reader_of(partition, checkpoints)) is None:
+                times += [UNKNOWN] if end else []
+                continue
+            offset = own.rereads.get(partition, {}).get(subscription.name) if subscription else None
+            if (own.positions.get(partition, 0) if offset is None else offset) < end:
+                times += (
+                    own.passed_ms(partition, timing, self.time_ms, is_reread=offset is not None)
+                    for timing in (subscription.timings if subscription else [OWN_TIMING])
+                )
+        return min(times) if self.ends else UNKNOWN
 
     def reader_of(self, partition: Partition, checkpoints: Checkpoints) -> Checkpoint | None:
         """Its shard's checkpoint, if the positions there are in this very topic, for all its inputs."""
@@ -144,17 +160,18 @@ def explain_holds(
     """For each topic that holds any of these nodes: its name and what is wrong, and those nodes."""
     found: dict[tuple[str, str], list[str]] = {}
     for node_id, subscriptions in nodes.items():
-        causes = {}
+        causes: dict[tuple[str, str], int] = {}
         for topic, subscription in [(own_topic, None), *((s.topic, s) for s in subscriptions)]:
             if (target := targets.get(topic)) is None:
                 continue
-            if why := target.obstacle(checkpoints):
-                causes[topic] = why
-            elif subscription and target.leaves_behind(subscription, checkpoints):
+            why = target.obstacle(checkpoints)
+            if not why and subscription and target.leaves_behind(subscription, checkpoints):
                 effects = target.source.effects
-                causes[topic] = (
-                    "is being read from further back for them" if effects.is_read else effects.words
-                )
-        for cause in causes.items():
+                why = "is still being read from further back" if effects.is_read else effects.words
+            if why:
+                passed_ms = target.passed_ms(subscription, checkpoints)
+                causes[topic, why] = min(passed_ms, causes.get((topic, why), passed_ms))
+        # The others may be unread only because they have been paused for these.
+        for cause in (cause for cause, at in causes.items() if at == min(causes.values())):
             found.setdefault(cause, []).append(node_id)
     return found
