@@ -23,6 +23,7 @@ Offsets = dict[Partition, dict[str, int]]
 TIMESTAMPS = ""
 # The drift of a partition with producers' times that 0.1 was reading. It counts as astray.
 UNMEASURED = 2**52
+_READING_DELAY_MS = 1000
 
 
 class Passed(NamedTuple):
@@ -110,7 +111,13 @@ class Checkpoint(Struct, array_like=True, forbid_unknown_fields=True, tag=2):
         passed = times.get(timing.path or TIMESTAMPS)
         if passed is None or passed.time_ms > now_ms + JUMP_MS:
             return UNKNOWN
-        return max(passed.time_ms - ALLOWANCE_MS, UNKNOWN)
+        ahead_ms = 0 if timing.path else self.ahead_ms(partition)
+        return max(passed.time_ms - ahead_ms - ALLOWANCE_MS, UNKNOWN)
+
+    def ahead_ms(self, partition: Partition) -> int:
+        """The most by which its timestamps run ahead: their drift, and the delay that hid some of it."""
+        ahead_ms = max(-self.drifts.get(partition, 0), 0)
+        return ahead_ms + min(ahead_ms, _READING_DELAY_MS)
 
     def topics_seen(self) -> set[str]:
         return {topic for topic, followed in self.topics.items() if followed.topic_id is not None}

@@ -52,7 +52,7 @@ def overdue_nodes(
             earliest[node_of(index)] = min(due, earliest.get(node_of(index), due))
     overdue = {}
     for node_id, due in sorted(earliest.items()):
-        read = subscriptions.of_nodes(catalog.waits_for(node_id))
+        read = subscriptions.waited_for_by(node_id)
         overdue[node_id] = now_ms - time_of(due) - max((s.grace_ms for s in read), default=0)
     return overdue
 

@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 from msgspec import msgpack
 
 from ..engine.joins.arrivals import Arrival, arrival, pack, read_event, unpack
-from ..engine.joins.ties import Tie, tie_of, turns
+from ..engine.joins.ties import Tie, order_tied, tie_of
 from ..engine.nodes.catalog import Catalog
 from ..engine.queues import IN_TURN
 from ..engine.records import Output, Record
@@ -141,7 +141,7 @@ class Timeline:
     def _settled(self, tied: "array[int]") -> Iterable[int]:
         if len(tied) == 1 or self._partition(tied[0]) == self._partition(tied[-1]):
             return tied
-        return array("q", (tied[place] for place in turns(map(self._tie, tied))))
+        return array("q", (tied[place] for place in order_tied(map(self._tie, tied))))
 
     def _tie(self, number: int) -> Tie | None:
         record, chains = self._record(number), self._catalog.chains

@@ -89,7 +89,7 @@ class Timekeeper:
         watermark = self.watermarks.get(name or self._own_topic)
         return UNKNOWN if watermark is None else watermark.own_ms
 
-    def reached_ms(self) -> dict[str, int]:
+    def seen_ms(self) -> dict[str, int]:
         """For each source, the time up to which all of its readers have seen it."""
         reached = {self._own_topic: self.own_ms()}
         for topic, subscriptions in self.subscriptions.by_topic.items():
@@ -101,7 +101,7 @@ class Timekeeper:
     def wait_of(self, node_id: str) -> Wait:
         wait = self._waits.get(node_id)
         if wait is None:
-            nodes = self.catalog.waits_for(node_id)
+            nodes = self.subscriptions.ordering.waits_for(node_id)
             wait = self._waits[node_id] = self.wait_for(
                 nodes[0], self.subscriptions.of_nodes(nodes)
             )

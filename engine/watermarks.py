@@ -75,17 +75,16 @@ class Watermark(Struct, array_like=True, forbid_unknown_fields=True, frozen=True
         """What an earlier round found still holds, though this one may have had less to go by."""
         if earlier is None or earlier.as_of_ms > self.as_of_ms + JUMP_MS:
             return self
-        shared = self._furthest(self.shared, earlier.shared)
-        old = earlier.apart
-        if earlier.revision != self.revision:
-            old = dict.fromkeys(old, NOWHERE)
-        apart = self._furthest(self.apart, old)
+        arrived_ms = min(max(self.arrived_ms, earlier.arrived_ms), self.as_of_ms)
+        if earlier.apart.keys() - self.apart.keys() or earlier.revision != self.revision:
+            # What it said of the others was not true of those that stood apart then.
+            shared = self.shared if earlier.apart else self._furthest(self.shared, earlier.shared)
+            return structs.replace(self, arrived_ms=arrived_ms, shared=shared)
         return structs.replace(
             self,
-            arrived_ms=min(max(self.arrived_ms, earlier.arrived_ms), self.as_of_ms),
-            shared=shared,
-            # What the earlier one adds was not true of those that stood apart then.
-            apart=apart if shared == self.shared else old | apart,
+            arrived_ms=arrived_ms,
+            shared=self._furthest(self.shared, earlier.shared),
+            apart=self._furthest(self.apart, earlier.apart),
         )
 
     def _furthest(self, own: Mapping[str, Reach], old: Mapping[str, Reach]) -> dict[str, Reach]:

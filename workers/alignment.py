@@ -25,8 +25,9 @@ from ..schemas.limits import MIB
 AHEAD_BYTES = 3 * MIB
 # What the partitions of one fetch may bring between them while any event is ahead, and each at least.
 FETCH_AHEAD_BYTES, LEAST_BYTES = 2 * MIB, 64 * 1024
-# A group whose watermark has not moved for so long is stuck.
-STUCK_S = 2.0
+# A group whose watermark has not moved for so long is stuck. It gets longer while shards have to wait
+# to catch up, as the one that holds the watermark back may be among them.
+STUCK_S, STUCK_IN_A_CROWD_S = 2.0, 10.0
 _MOST_BATCHES = 64
 
 
@@ -36,6 +37,8 @@ class _Ahead:
 
     batches: deque[tuple[int, int]] = field(default_factory=deque)
     size: int = 0
+    # It grew far past the budget while its group was stuck, and to wait for all that would take long.
+    is_excess: bool = False
 
     def add(self, time_ms: int, size: int) -> None:
         self.size += size
@@ -59,6 +62,7 @@ class Alignment:
         # For each group, its watermark as last seen, and when that was first seen.
         self._moved: dict[str, tuple[int, float]] = {}
         self._now_ms = 0
+        self._crowded_s = 0.0
         # The groups to leave behind when their partition is next taken from.
         self.to_leave: dict[Partition, list[str]] = {}
 
@@ -69,12 +73,19 @@ class Alignment:
     def add(self, partition: Partition, group: str, size: int, now_ms: int) -> None:
         self._now_ms = now_ms
         own = self._ahead.setdefault(partition, {})
-        own.setdefault(group, _Ahead()).add(self._passed_ms(partition, group), size)
+        own.setdefault(group, _Ahead()).add(self._furthest_ms(partition, group), size)
 
     def allowances(
-        self, rules: Rules, partitions: Collection[Partition], behind: Collection[Partition]
+        self,
+        rules: Rules,
+        partitions: Collection[Partition],
+        behind: Collection[Partition],
+        *,
+        is_crowded: bool,
     ) -> dict[Partition, int]:
         """For the next fetch of these partitions, of which some have a backlog."""
+        if is_crowded:
+            self._crowded_s = asyncio.get_running_loop().time()
         self.to_leave = {}
         if not self._ahead:
             return {}
@@ -120,18 +131,28 @@ class Alignment:
             for group, ahead in list(own.items()):
                 reach_ms = rules.reach_ms(group)
                 ahead.drop_until(reach_ms)
-                if not ahead.size or self._passed_ms(partition, group) <= reach_ms:
+                if not ahead.size or self._furthest_ms(partition, group) <= reach_ms:
                     del own[group]
                 before = self._moved.get(group)
                 moved[group] = before if before and before[0] == reach_ms else (reach_ms, now_s)
             if not own or partition not in partitions:
                 del self._ahead[partition]
         self._moved = moved
+        for own in self._ahead.values():
+            for group, ahead in own.items():
+                if ahead.size <= AHEAD_BYTES:
+                    ahead.is_excess = False
+                elif ahead.size > 2 * AHEAD_BYTES and not self._is_moving(group):
+                    ahead.is_excess = True
 
     def _counted(self, rules: Rules, partition: Partition, *, is_behind: bool) -> int:
         """The bytes for which the partition may be made to wait."""
         own = self._ahead[partition]
-        moving = sum(ahead.size for group, ahead in own.items() if self._is_moving(group))
+        moving = sum(
+            ahead.size
+            for group, ahead in own.items()
+            if self._is_moving(group) and not ahead.is_excess
+        )
         whole = sum(ahead.size for ahead in own.values())
         if is_behind and moving == whole:
             return whole
@@ -141,7 +162,8 @@ class Alignment:
 
     def _is_moving(self, group: str) -> bool:
         """A group that is still reading history may be hours from what is at the head."""
-        if asyncio.get_running_loop().time() - self._moved[group][1] > STUCK_S:
+        now_s, moved_s = asyncio.get_running_loop().time(), self._moved[group][1]
+        if now_s > min(max(moved_s, self._crowded_s) + STUCK_S, moved_s + STUCK_IN_A_CROWD_S):
             return False
         watermarks = self._keeper.watermarks
         return self._is_reread or not any(
@@ -159,15 +181,15 @@ class Alignment:
         else:
             rereads = self._checkpoint.rereads.get(partition, {})
             nodes = [own.node_id for own in readers if (own.name in rereads) == self._is_reread]
-        if not keeper.catalog.ordering.ordered.issuperset(nodes):
+        if not keeper.subscriptions.ordering.ordered.issuperset(nodes):
             return False
         groups = {keeper.wait_of(name).group for name in nodes} or {UNBOUND}
-        return all(self._passed_ms(partition, g) > rules.reach_ms(g) for g in groups)
+        return all(self._furthest_ms(partition, g) > rules.reach_ms(g) for g in groups)
 
     def _oldest_ms(self, partition: Partition) -> int:
-        return min(self._passed_ms(partition, group) for group in self._ahead[partition])
+        return min(self._furthest_ms(partition, group) for group in self._ahead[partition])
 
-    def _passed_ms(self, partition: Partition, group: str) -> int:
+    def _furthest_ms(self, partition: Partition, group: str) -> int:
         """The furthest that the group's watermark can get while the partition stays where it is."""
         checkpoint, drift_ms = self._checkpoint, self._checkpoint.drifts.get(partition, 0)
         timings = [OWN_TIMING]

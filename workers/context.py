@@ -18,7 +18,7 @@ from .sources import Sources
 # A transaction costs as much as a hundred events, so batches are left to grow between commits.
 COMMITS_PER_S = 240
 COMMIT_BURST_S = 0.1
-# Shards that are behind take turns, so that their transactions can be large and memory stay small.
+# Only so many shards catch up at a time, so that their transactions can be large and memory stay small.
 CATCHING_UP_AT_ONCE = 3
 
 

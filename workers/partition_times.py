@@ -4,13 +4,14 @@ Both are kept in the checkpoint, where the rounds of all workers find them.
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter
 from statistics import median_high
 
 from ..backends.checkpoint import TIMESTAMPS, UNMEASURED, Checkpoint, Passed
 from ..backends.ports import Partition
+from ..engine.nodes.subscriptions import Subscription
 from ..engine.records import BY_BROKER, BY_READER, Record
 from ..engine.timekeeper import Timekeeper
 from ..engine.watermarks import JUMP_MS, UNKNOWN, is_astray
@@ -21,6 +22,7 @@ KEEPING_UP_MS = 4500
 # A partition's drift is the median of so many records, so that one straggler changes nothing.
 LATEST_RECORDS = 5
 _QUARTER = 4
+_NONE = Passed(UNKNOWN, UNKNOWN)
 
 # For loops over every record, which then run outside the interpreter.
 _ORIGIN, _TIME, _TIMED_BY = attrgetter("origin"), attrgetter("at"), attrgetter("timed_by")
@@ -57,18 +59,26 @@ class PartitionTimes:
 
     def after_taking(self, records: list[Record], now_ms: int, *, is_reread: bool) -> None:
         times = self._checkpoint.reread_times if is_reread else self._checkpoint.times
-        found: dict[tuple[str, str], list[int]] = {}
         for partition, own in self._by_partition(records):
-            last = own[-1]
+            before, last = times.get(partition, {}), own[-1]
+            readers = self._readers(partition, is_reread=is_reread)
+            # Producers' times that are earlier than this have been moved up to it.
+            began_ms = min((reader.began_ms + 1 for reader in readers), default=0)
+            after = dict(before)
             if last.timed_by == BY_BROKER:
-                times[partition] = times.get(partition, {}) | {TIMESTAMPS: Passed(last.at, last.at)}
-            elif last.timed_by != BY_READER:
-                found[last.origin, TIMESTAMPS] = list(map(_TIME, own))
-        found |= self._keeper.path_times
+                after[TIMESTAMPS] = Passed(last.at, last.at)
+            elif last.timed_by != BY_READER and (stamp := _quartile(map(_TIME, own))) <= now_ms:
+                after[TIMESTAMPS] = _passed(before.get(TIMESTAMPS), max(stamp, began_ms), len(own))
+            if paths := self._keeper.subscriptions.paths.get(partition.topic):
+                found = {p: self._keeper.path_times.get((last.origin, p), []) for p in paths}
+                guess = self._guess(partition, found, before, after, judges_history=began_ms <= 1)
+                for path, stamps in found.items():
+                    latest_ms = _quartile(stamps) if stamps else guess(path)
+                    after[path] = _passed(
+                        before.get(path), max(latest_ms, began_ms), len(stamps or own)
+                    )
+            times[partition] = after
         self._keeper.path_times.clear()
-        for (origin, name), stamps in found.items():
-            known = times.get(partition := self.partitions[origin], {})
-            times[partition] = known | {name: _passed(known.get(name), stamps, now_ms)}
 
     def forget_unmeasured(self, now_ms: int) -> bool:
         """Once workers have caught up with what 0.1 had left. True if there was any."""
@@ -86,6 +96,41 @@ class PartitionTimes:
         for origin, own in [(records[0].origin, records)] if is_one else groupby(records, _ORIGIN):
             if partition := self.partitions.get(origin):
                 yield partition, list(own)
+
+    def _readers(self, partition: Partition, *, is_reread: bool) -> list[Subscription]:
+        rereads = self._checkpoint.rereads.get(partition, {})
+        readers = self._keeper.subscriptions.by_topic.get(partition.topic, [])
+        return [reader for reader in readers if (reader.name in rereads) == is_reread]
+
+    def _guess(
+        self,
+        partition: Partition,
+        found: dict[str, list[int]],
+        before: dict[str, Passed],
+        after: dict[str, Passed],
+        *,
+        judges_history: bool,
+    ) -> Callable[[str], int]:
+        """How far a path has got that no record of this slice had, so that it holds no watermark.
+
+        The timestamps bound it, as they bound the arrival of all that follows. But history may have been
+        copied in with new timestamps, so it goes no further than other paths, or than they have moved.
+        """
+        stamps, stamps_before = after.get(TIMESTAMPS, _NONE), before.get(TIMESTAMPS, _NONE)
+        bound_ms = stamps.latest_ms - self._checkpoint.ahead_ms(partition)
+        others_ms = min((_quartile(own) for own in found.values() if own), default=None)
+
+        def guess(path: str) -> int:
+            known_ms = before.get(path, _NONE).latest_ms
+            if others_ms is not None:
+                return max(known_ms, min(bound_ms, others_ms))
+            if known_ms <= 1 or stamps_before is _NONE:
+                return known_ms if judges_history else bound_ms
+            return max(
+                known_ms, min(bound_ms, known_ms + stamps.latest_ms - stamps_before.latest_ms)
+            )
+
+        return guess
 
     def _arrived_ms(self, topic: str) -> int:
         """All that is unread at the topic's head reached Kafka after this time."""
@@ -140,15 +185,18 @@ class PartitionTimes:
                 before_ms = record.at
 
 
-def _passed(before: Passed | None, times: list[int], now_ms: int) -> Passed:
-    """From producers' times, of which a few may be far too early or too late.
+def _quartile(times: Iterable[int]) -> int:
+    """Of producers' times, a few of which may be far too early or too late.
 
     The greatest would let one record from the future make all others late, and the least would let one
-    from the past hold the watermark for ever. So this takes the lower quartile, of two slices running.
+    from the past hold the watermark for ever.
     """
-    before = before or Passed(UNKNOWN, UNKNOWN)
-    times.sort()
-    if (latest_ms := max(times[len(times) // _QUARTER], UNKNOWN)) > now_ms:
-        return before
-    is_first = before.latest_ms == UNKNOWN and len(times) >= _QUARTER
-    return Passed(latest_ms if is_first else min(before.latest_ms, latest_ms), latest_ms)
+    in_order = sorted(times)
+    return max(in_order[len(in_order) // _QUARTER], UNKNOWN)
+
+
+def _passed(before: Passed | None, latest_ms: int, count: int) -> Passed:
+    """A slice may be of one record, so a time counts once two slices running have shown it."""
+    if before is None:
+        return Passed(latest_ms if count >= _QUARTER else UNKNOWN, latest_ms)
+    return Passed(min(before.latest_ms, latest_ms), latest_ms)

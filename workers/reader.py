@@ -1,7 +1,7 @@
 """Step 1 of the loop: a shard's records, a slice at a time, and the checkpoint that follows them.
 
 It reads in two lanes: the head of every partition, and those that a node reads behind the others.
-They take turns, but a backlog at the head comes first. `follower.py` says which partitions those are,
+They alternate, but a backlog at the head comes first. `follower.py` says which partitions those are,
 and `alignment.py` which of them have to wait for the others.
 """
 
@@ -23,7 +23,7 @@ from .follower import Follower
 from .lane import Lane
 from .partition_times import PartitionTimes
 
-# While a topic is read again, the head is waited for no longer than this before the other's turn.
+# While a topic is read again, the head is waited for no longer than this before the other lane.
 REREAD_POLL_S = 0.01
 
 # For a loop over every record, which then runs outside the interpreter.
@@ -77,7 +77,7 @@ class ShardReader:
         return bool(self._lane.records or self._follower.gaps) or self.is_unsaved
 
     async def fetch(self, wait_s: float, wake: asyncio.Future[None], *, large: bool) -> bool:
-        """Turn to the next lane, and fetch unless it has records left. True if that brought any."""
+        """Go to the next lane, and fetch unless it has records left. True if that brought any."""
         rereads = self._reread.records or self._reread.partitions - self._reread.paused
         if rereads and self._lane is self._head and not large:
             self._lane, wait_s = self._reread, 0
@@ -101,7 +101,7 @@ class ShardReader:
         self.is_unsaved |= (
             before.topics != checkpoint.topics
             or before.positions != checkpoint.positions
-            or before.revision < catalog.bindings_revision
+            or before.revision < catalog.counted_revision
         )
         topic_ids = self._follower.topics_to_read()
         heads = {p: offset for p, offset in checkpoint.positions.items() if p.topic in topic_ids}
@@ -112,7 +112,9 @@ class ShardReader:
     def align(self, rules: Rules) -> None:
         for lane, alignment in self._alignments.items():
             sources = lane.partitions - {self.inbox}
-            lane.allowances = alignment.allowances(rules, sources, lane.behind & sources)
+            lane.allowances = alignment.allowances(
+                rules, sources, lane.behind & sources, is_crowded=self._context.catching_up.locked()
+            )
 
     def would_pause(self, rules: Rules) -> bool:
         """Whether the partition of the next slice is so far ahead that it should not be taken."""

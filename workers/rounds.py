@@ -91,7 +91,7 @@ class Rounds:
         dues = [shard.copy.dues for shard in self._running()]
         late = None if self._relay else Overdue(dues, catalog, subscriptions, now_ms, HELD_MS)
         checkpoints = _checkpoints(await self._standings())
-        nodes = {name: subscriptions.of_nodes(catalog.waits_for(name)) for name in overdue}
+        nodes = {name: subscriptions.waited_for_by(name) for name in overdue}
         # A topic that is being read has a target or two open too, but no old one.
         targets = {}
         for topic, own in self._open.items():

@@ -27,7 +27,7 @@ from .upgrade import upgrade
 from .watermarks import Advance, Advances
 
 CATCH_UP_TRANSACTION_BYTES = 2 * CATCH_UP_BYTES
-# A shard starts no transaction later than this in its turn at catching up, as others may be waiting.
+# A shard starts no transaction after it has been catching up for so long, as others may be waiting.
 CATCH_UP_S = 2.0
 # Entries that are due, or to be migrated, are loaded all at once.
 MOST_ENTRIES = 1000
@@ -105,7 +105,7 @@ class Shard:
                 await self.reader.follow(catalog)
                 self.is_running = True
                 while True:
-                    await self._turn()
+                    await self._cycle()
 
     async def _timekeeper(self, catalog: Catalog, checkpoint: Checkpoint) -> Timekeeper:
         sources, copy = self._context.sources, self.copy
@@ -119,12 +119,12 @@ class Shard:
         keeper.advance({t: w for t, w in checkpoint.watermarks.items() if w.as_of_ms <= latest_ms})
         return keeper
 
-    async def _turn(self) -> None:
+    async def _cycle(self) -> None:
         context, reader, loop = self._context, self.reader, asyncio.get_running_loop()
         if self._wake.done():
             self._wake = loop.create_future()
         commits = self.commits
-        # A shard whose commits are slow would only keep the others from their turns.
+        # A shard whose commits are slow would only keep the others from catching up.
         catches_up = (reader.is_behind or self._has_queued_backlog) and not self._sizer.is_slow
         async with context.catching_up if catches_up else nullcontext():
             catalog, rules = await (self._catch_up() if catches_up else self._keep_up())
@@ -167,7 +167,7 @@ class Shard:
             if reader.would_pause(rules):
                 # Compressed records, or many nodes, can make far more of a fetch than its size.
                 break
-        # Only a shard whose turn it is may hold so much.
+        # Only one of the few that are catching up may hold so much.
         reader.put_back()
         return catalog, rules
 
@@ -224,8 +224,8 @@ class Shard:
             # Joins are still on their way to versions that none waits on yet.
             return
         checkpoint = self.reader.checkpoint
-        # Later revisions changed no binding, so noting them would only cost commits.
-        settled = min(self._advances.revision, catalog.bindings_revision)
+        # Later revisions changed no binding or chain, so noting them would only cost commits.
+        settled = min(self._advances.revision, catalog.counted_revision)
         usage = self._census.usage(catalog, max(settled, checkpoint.own_usage.settled))
         if usage != checkpoint.own_usage:
             checkpoint.own_usage, self.reader.is_unsaved = usage, True

@@ -43,7 +43,7 @@ class Sources:
     async def order(self, node_ids: set[str]) -> None:
         """Tell every worker, through the node log, that these nodes are ordered from now on."""
         async with self._ordering:
-            if new := sorted(node_ids & self.catalog.ordering.on_short_cut):
+            if new := sorted(node_ids & self.subscriptions(self.catalog).ordering.on_short_cut):
                 await self._nodes.append(Write(secrets.token_hex(8), [], out_of_place=new))
                 log.info(
                     "%s met an event that is not in place, so its events go in order of time",

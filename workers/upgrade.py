@@ -21,8 +21,8 @@ async def upgrade(
         if any(reader.starts[0].revision <= old.revision for reader in own)
     ]
     topics = dict.fromkeys(heard_of, Followed(None, old.revision)) | old.topics
-    for node_id in sorted(catalog.bound):
+    for node_id in sorted(catalog.counted):
         async for _, value in entries_of(copy, waiting_index(node_id)):
-            if (join := decode_join(value)) and catalog.plan(node_id, join.version).bindings:
+            if (join := decode_join(value)) and catalog.plan(node_id, join.version).is_counted:
                 census.add({(node_id, join.version): 1})
     return Checkpoint(old.positions, old.revision, old.floors, old.migrations, topics)

@@ -56,7 +56,8 @@ def find_watermark(
     apart = {s.name: reach_of(s.timings, s.name) for s in subscriptions if s.name in rereading}
     return Watermark(
         latest.time_ms,
-        arrived_ms,
+        # A topic that is held is not being read, though it has no ends to wait for.
+        UNKNOWN if latest.held else arrived_ms,
         latest.revision,
         {timing.key: reach_of([timing]) for timing in timings},
         apart | dict.fromkeys(sorted(latest.held), NOWHERE),

@@ -152,7 +152,7 @@ class Worker:
         self._metrics.held.set(max([0, *rounds.overdue_ms().values()]) / 1000)
         now_ms, lags = context.broker.now_ms(), dict[str, float]()
         for shard in supervisor.running:
-            for topic, reached_ms in shard.keeper.reached_ms().items():
+            for topic, reached_ms in shard.keeper.seen_ms().items():
                 # Until a first round has got anywhere, only the time since this worker began is known.
                 since_ms = self._began_ms if reached_ms == UNKNOWN else reached_ms
                 lags[topic] = max(lags.get(topic, 0), (now_ms - since_ms) / 1000)

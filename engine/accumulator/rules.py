@@ -25,8 +25,9 @@ class _AtHome(NamedTuple):
 
 
 class _Elsewhere(NamedTuple):
-    shard: int
+    command: Command
     envelope: Envelope
+    shard: int
 
 
 _Routed = _AtHome | _Elsewhere | Output | Message
@@ -74,9 +75,13 @@ class AccumulatorRules:
         machine.merges.write_back()
         if keeper and queues:
             queues.write_back()
-            for record in records[: step.taken]:
+            for record, item in zip(records[: step.taken], routed, strict=False):
                 if record.topic == self._topics.commands:
-                    size = _QUEUED_BYTES + len(record.value or b"")
+                    # Every shard gets word of an `end`.
+                    is_end = isinstance(item, _AtHome | _Elsewhere) and item.command.op == "end"
+                    size = (_QUEUED_BYTES + len(record.value or b"")) * (
+                        step.shards if is_end else 1
+                    )
                     keeper.note_queued(record.origin, UNBOUND, size)
 
     def settle_ties(self, queued: list[Queued]) -> None:
@@ -143,7 +148,11 @@ class AccumulatorRules:
             key = reply.merge_id.encode() if reply.merge_id else None
             return Output(self._topics.replies, key, dumps(reply), headers)
         shard = home(command.home_key, step.shards)
-        return _AtHome(command, envelope) if shard == step.shard else _Elsewhere(shard, envelope)
+        return (
+            _AtHome(command, envelope)
+            if shard == step.shard
+            else _Elsewhere(command, envelope, shard)
+        )
 
 
 def _waits_at(queues: Queues, record: Record, item: _Routed) -> tuple[Hop, int] | None:

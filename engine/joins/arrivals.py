@@ -52,6 +52,8 @@ class Arrival:
         self.input = key
         # The node's version when the record was read; 0 if there was none, or that is not known.
         self.version = 0
+        # And the catalog's revision then, for the nodes further down its chain.
+        self.revision = 0
         # Only an older version wants it, so it is for a join that waits on that, and opens none.
         self.is_offer = False
         # From format 1 alone, which sent one arrival for each definition: the one that made this.
@@ -108,6 +110,7 @@ def pack(arrived: Arrival) -> bytes:
             a.is_offer,
             a.definition,
             a.ordinal,
+            a.revision,
         )
     )
 
@@ -123,7 +126,7 @@ def unpack(message: bytes) -> Arrival:
         record, node_id, execution.encode(), kind, name, index, status, count, payload, None
     )
     arrived.version, arrived.input, arrived.is_offer, arrived.definition = fields[10:14]
-    arrived.ordinal, arrived.packed = fields[14], message
+    arrived.ordinal, arrived.revision, arrived.packed = fields[14], fields[15], message
     return arrived
 
 

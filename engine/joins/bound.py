@@ -75,7 +75,7 @@ def read_again(plan: Plan, arrived: Arrival) -> Arrival | None:
     if _execution(binding, document) != execution:
         return None
     again = _event(arrived.record, plan.id, execution, binding, document)
-    again.slot = arrived.slot
+    again.slot, again.revision = arrived.slot, arrived.revision
     return again
 
 

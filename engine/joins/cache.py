@@ -7,6 +7,7 @@ from ..nodes.plan import Plan
 from ..state import NEVER, UNINDEXED, due_at
 from ..step import Loads, Step
 from .admission import identity
+from .arrivals import Arrival
 from .join import CONTEXT, Join
 from .slots import NodeView, Slot
 from .stored import (
@@ -101,12 +102,21 @@ class JoinCache:
             if report.index != CONTEXT:
                 changes[branch_key(slot.marker_key, identity(plan, join, report))] = None
 
+    def count_event(self, arrived: Arrival, change: int) -> None:
+        """One that waits keeps its node's version in force, and those that its result would reach."""
+        self._step.count_waiting(arrived.node_id, arrived.version, change)
+        if (node := self.node(arrived.node_id)).below:
+            if arrived.revision not in node.below_at:
+                node.below_at[arrived.revision] = self._catalog.below_at(node.id, arrived.revision)
+            for plan in node.below_at[arrived.revision]:
+                self._step.count_waiting(plan.id, plan.version, change)
+
     def write_back(self) -> None:
         changes = self._step.changes
         for slot in self._slots.values():
             if not slot.has_changed:
                 continue
-            if slot.node.is_bound:
+            if slot.node.is_counted:
                 self._count_join(slot.node, slot.stored_version, -1)
                 self._count_join(slot.node, 0 if slot.join is None else slot.join.version, 1)
             if slot.join is not None or slot.held is not None:
@@ -117,8 +127,7 @@ class JoinCache:
                 changes[slot.key] = None
 
     def _count_join(self, node: NodeView, version: int, change: int) -> None:
-        """Only a version with bindings has definitions that its joins keep in force."""
-        if version and self._catalog.plan(node.id, version).bindings:
+        if version and self._catalog.plan(node.id, version).is_counted:
             self._step.count_waiting(node.id, version, change)
 
     def _due(self, slot: Slot) -> int:

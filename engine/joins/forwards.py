@@ -35,6 +35,7 @@ class Forward(_Forward, tag=2):
     is_offer: bool
     definition: bytes | None
     ordinal: int
+    revision: int
 
 
 class _Format1(_Forward, tag=1):
@@ -51,4 +52,6 @@ def decode_forward(message: bytes) -> Forward:
         return found
     key, definition = found.read_as or (None, None)
     shared = {name: getattr(found, name) for name in _Forward.__struct_fields__}
-    return Forward(**shared, version=0, input=key, is_offer=False, definition=definition, ordinal=0)
+    return Forward(
+        **shared, version=0, input=key, is_offer=False, definition=definition, ordinal=0, revision=0
+    )

@@ -88,7 +88,7 @@ class Machine:
         outcome = _REQUESTED.get(arrived.type) or verdict(plan, join)
         if outcome is not None or join.size > MAX_RESULT_BYTES:
             ending = Ending(outcome or "failed", join.latest_at, released=arrived.type == "release")
-            yield from self._end(slot, plan, join, ending, arrived.record)
+            yield from self._end(slot, plan, join, ending, arrived)
             return
         if join.unpaged_size > PAGE_BYTES:
             self.cache.turn_page(slot, plan, join)
@@ -99,7 +99,7 @@ class Machine:
         assert slot.held is not None, "a held event is not noted in its slot"
         slot.held.since = arrived.record.at
         slot.held.length -= 1
-        self._step.count_waiting(arrived.node_id, arrived.version, -1)
+        self.cache.count_event(arrived, -1)
         if not slot.held.length:
             slot.held = None
         slot.has_changed = True
@@ -179,7 +179,7 @@ class Machine:
             if (other := self.cache.relative(slot, name).held) is not None:
                 held.serial = max(held.serial, other.serial)
         held.serial += 1
-        self._step.count_waiting(arrived.node_id, arrived.version, 1)
+        self.cache.count_event(arrived, 1)
         slot.has_changed = True
         packed = pack(arrived)
         key = held_key(node_id, held.serial, slot.marker_key)
@@ -228,7 +228,7 @@ class Machine:
         )
 
     def _end(
-        self, slot: Slot, plan: Plan, join: Join, ending: Ending, cause: Record | None = None
+        self, slot: Slot, plan: Plan, join: Join, ending: Ending, cause: Arrival | None = None
     ) -> Loads:
         step, key = self._step, slot.execution
         if join.pages:
@@ -248,16 +248,25 @@ class Machine:
             status = _CHAINED_STATUS.get(outcome, "failure")
             event = Event(name, key.decode(), "branch", plan.id, None, status, Raw(text))
             record = Record("", f"node:{plan.id}", 0, at, key, dumps(event), join.trace or ())
-            if cause is not None:
-                record.origin, record.offset = cause.origin, cause.offset
-                record.timed_by = cause.timed_by
-            link = InputKey("branch", plan.id, None)
-            arrived = arrival(record, event, link)
-            arrived.slot = self.cache.relative(slot, name)
-            below = arrived.slot.node
-            arrived.version = below.version
-            arrived.is_offer = below.current is None or link not in below.current.definitions
-            yield from self.arrive(arrived)
+            yield from self.arrive(
+                self._chained(record, event, self.cache.relative(slot, name), cause)
+            )
+
+    def _chained(self, record: Record, event: Event, slot: Slot, cause: Arrival | None) -> Arrival:
+        """A result on its way down a chain. It is judged as of the reading of the event that caused it."""
+        link, below = InputKey("branch", event.node_id, None), slot.node.current
+        arrived = arrival(record, event, link)
+        arrived.slot, arrived.revision = slot, slot.node.revision
+        if cause is not None:
+            record.origin, record.offset = cause.record.origin, cause.record.offset
+            record.timed_by = cause.record.timed_by
+            if cause.revision != arrived.revision:
+                then = self._catalog.plan_at(slot.node.id, cause.revision)
+                if then is not None and link in then.definitions:
+                    below, arrived.revision = then, cause.revision
+        arrived.version = 0 if below is None else below.version
+        arrived.is_offer = below is None or link not in below.definitions
+        return arrived
 
     def _return_reports(self, plan: Plan, execution: str, join: Join) -> None:
         for report in join.reports:

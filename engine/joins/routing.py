@@ -13,6 +13,7 @@ from ..timekeeper import Timekeeper
 from .arrivals import Arrival, move, pack
 from .bound import Present
 from .cache import JoinCache
+from .slots import NodeView
 from .ties import partition_key, sort_key
 
 _SOURCE: Final = 0
@@ -36,8 +37,9 @@ class Router:
 
     def from_source(self, arrived: Arrival) -> Arrival:
         step, record = self._step, arrived.record
-        node = arrived.node = self._cache.node(arrived.node_id)
+        node = arrived.node = self._node(arrived.node_id)
         arrived.came_by, arrived.version = _SOURCE, node.version
+        arrived.revision = node.revision
         arrived.shard = home(arrived.execution, step.shards)
         if node.is_on_short_cut and self._keeper is not None and not step.in_order:
             is_in_place = (
@@ -51,7 +53,7 @@ class Router:
         return self._at_home(arrived) if arrived.shard == step.shard else arrived
 
     def from_inbox(self, arrived: Arrival) -> Arrival:
-        arrived.node = self._cache.node(arrived.node_id)
+        arrived.node = self._node(arrived.node_id)
         arrived.came_by, arrived.shard = _INBOX, self._step.shard
         return self._at_home(arrived)
 
@@ -68,8 +70,12 @@ class Router:
         step, size = self._step, 0
         if arrived.moved_from:
             step.stats.counts["moved", arrived.node_id, arrived.moved_from] += 1
+        if arrived.is_offer and arrived.is_at_once and arrived.came_by != _QUEUE:
+            # An offer opens no join, so it must not pass the event that is to open the one it is for.
+            has_join = self._cache.read(arrived.slot).join is not None
+            arrived.is_at_once = has_join or not arrived.node.is_ordered
         if arrived.came_by == _QUEUE:
-            step.count_waiting(arrived.node_id, arrived.version, -1)
+            self._cache.count_event(arrived, -1)
         elif not arrived.is_at_once:
             size = len(message := pack(arrived))
             if arrived.shard == step.shard:
@@ -85,16 +91,28 @@ class Router:
             assert self._keeper is not None
             enqueue(self._step, self._keeper, queue_index(node_id), queued)
 
+    def _node(self, node_id: str) -> NodeView:
+        node, keeper = self._cache.node(node_id), self._keeper
+        if not node.is_routed and keeper is not None:
+            ordering = keeper.subscriptions.ordering
+            node.is_routed, node.is_ordered = True, node_id in ordering.ordered
+            node.is_on_short_cut = node_id in ordering.on_short_cut
+            node.has_queue = any(
+                queue_index(n) in keeper.dues for n in ordering.chains.whole(node_id)
+            )
+        return node
+
     def _at_home(self, arrived: Arrival) -> Arrival:
-        keeper, record, is_ordered = self._keeper, arrived.record, arrived.node.is_ordered
+        keeper, record, node = self._keeper, arrived.record, arrived.node
         if keeper is None or record.timed_by == BY_READER:
             return self._to_join(arrived)
         if record.timed_by != BY_BROKER:
-            wait = keeper.wait_of(arrived.node_id)
-            reached_ms = wait.turns_ms if is_ordered else wait.timeouts_ms
-            if record.at < reached_ms:
-                move(arrived, reached_ms)
-        return arrived if is_ordered else self._to_join(arrived)
+            wait = keeper.wait_of(node.id)
+            earliest_ms = wait.turns_ms if node.is_ordered else wait.timeouts_ms
+            if record.at < earliest_ms:
+                move(arrived, earliest_ms)
+        # A node that has just stopped being ordered first takes what it had queued.
+        return arrived if node.is_ordered or node.has_queue else self._to_join(arrived)
 
     def _to_join(self, arrived: Arrival) -> Arrival:
         arrived.slot = self._cache.slot(arrived.node_id, arrived.execution)
@@ -110,7 +128,7 @@ class Router:
         if queued is None:
             queued = self._queued[arrived.node_id] = []
         queued.append((sort_key(step.scratch(), arrived, partition), message))
-        step.count_waiting(arrived.node_id, arrived.version, 1)
+        self._cache.count_event(arrived, 1)
 
 
 def _note_reading(keeper: Timekeeper, arrived: Arrival, size: int) -> None:

@@ -8,7 +8,7 @@ from ..nodes.catalog import Catalog
 from ..nodes.subscriptions import Subscription
 from ..queues import IN_TURN, is_queue, queue_index
 from ..records import Output, Record
-from ..state import DUE_BYTES, time_of
+from ..state import DUE_BYTES, END_OF_TIME_MS, time_of
 from ..step import FULL_STEP_BYTES, DueEntry, Loads, Migration, Queued, Step
 from ..timekeeper import UNBOUND, Timekeeper
 from .arrivals import Arrival, arrival, invalid_event, read_event, unpack
@@ -124,10 +124,11 @@ class JoinRules:
     def limit_ms(self, index: bytes) -> int:
         keeper, node_id = self._require_keeper(), node_of(index)
         wait = keeper.wait_of(node_id)
+        ordering = keeper.subscriptions.ordering
         if is_queue(index):
-            return wait.turns_ms
+            return wait.turns_ms if node_id in ordering.ordered else END_OF_TIME_MS
         # An event goes before a deadline in its own millisecond.
-        chain = self._catalog.chains.whole(node_id)
+        chain = ordering.chains.whole(node_id)
         return min(wait.timeouts_ms, min(keeper.earliest_ms(queue_index(n)) for n in chain) - 1)
 
     def settled_ms(self) -> int:

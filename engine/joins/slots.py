@@ -21,13 +21,16 @@ class NodeView:
         self.current: Plan | None = catalog.current.get(node_id)
         self.version = 0 if self.current is None else self.current.version
         self.has_migrations = node_id in catalog.migrations
-        self.is_bound = node_id in catalog.bound
-        self.is_ordered = node_id in catalog.ordering.ordered
-        self.is_on_short_cut = node_id in catalog.ordering.on_short_cut
+        self.is_counted = node_id in catalog.counted
+        self.revision = catalog.revision
+        # A router fills these in. It has a queue if any node of its chain has events in one.
+        self.is_routed = self.is_ordered = self.is_on_short_cut = self.has_queue = False
         chains = catalog.chains
         self.depth = chains.depths.get(node_id, 0)
         self.above = chains.above.get(node_id, [])
         self.below = chains.below.get(node_id, [])
+        # By revision, as far as it has been asked for.
+        self.below_at: dict[int, list[Plan]] = {}
         self.linked = chains.families.get(node_id, [])
 
 

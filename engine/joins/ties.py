@@ -49,7 +49,7 @@ def settle_queued(chains: Chains, queued: list[Queued]) -> None:
             end += 1
         if is_mixed:
             tied = queued[start:end]
-            order = turns([tie_of(chains, unpack(message)) for _, message in tied])
+            order = order_tied([tie_of(chains, unpack(message)) for _, message in tied])
             queued[start:end] = [tied[number] for number in order]
         start = end
 
@@ -60,7 +60,7 @@ def tie_of(chains: Chains, arrived: Arrival) -> Tie:
     return chain, arrived.execution, intern(record.topic + " " + record.origin), RANKS[arrived.type]
 
 
-def turns(tied: Iterable[Tie | None]) -> list[int]:
+def order_tied(tied: Iterable[Tie | None]) -> list[int]:
     """The order for events of one millisecond, which are given by topic, partition and offset.
 
     Only events of one execution in one chain change places, and they do so among themselves.

@@ -59,14 +59,15 @@ class Catalog:
     def __init__(self, topics: Topics) -> None:
         self.topics = topics
         self.revision = 0
-        # The last revision that added or replaced a version which reads a user's topic.
-        self.bindings_revision = 0
+        # The last revision that added or replaced a version which is counted.
+        self.counted_revision = 0
         self.current: dict[str, Plan] = {}
         self.replaced: dict[tuple[str, int], OldVersion] = {}
-        # The nodes of which any version reads a user's topic.
-        self.bound: set[str] = set()
+        # The nodes of which any version is counted.
+        self.counted: set[str] = set()
         self._out_of_place: set[str] = set()
         self._plans: dict[tuple[str, int], Plan] = {}
+        self._written_at: dict[tuple[str, int], int] = {}
         self._latest: dict[str, int] = {}
         self._readings: list[Reading] = []
         self._applied_to_pending: list[Plan] = []
@@ -100,15 +101,24 @@ class Catalog:
     def chains(self) -> Chains:
         return Chains(self._plans.values(), self.current)
 
-    @cached_property
-    def ordering(self) -> Ordering:
-        latest = {plan.id: plan for plan in self._plans.values()}
-        return Ordering(latest, self.chains, self.bound, self._out_of_place)
+    def plan_at(self, node_id: str, revision: int) -> Plan | None:
+        """The version that was current then."""
+        for version in range(self._latest.get(node_id, 0), 0, -1):
+            if self._written_at.get((node_id, version), revision + 1) <= revision:
+                old = self.replaced.get((node_id, version))
+                return None if old and old.replaced_at <= revision else self.plan(node_id, version)
+        return None
 
-    def waits_for(self, node_id: str) -> list[str]:
-        """The nodes whose sources must have been read up to a time before this one may reach it."""
-        is_ordered = node_id in self.ordering.ordered
-        return self.chains.whole(node_id) if is_ordered else self.chains.feeding(node_id)
+    def below_at(self, node_id: str, revision: int) -> list[Plan]:
+        """The versions that its results could reach then, through chains."""
+        names, found = [node_id], {}
+        for name in names:
+            for below in self.chains.below.get(name, ()):
+                plan = self.plan_at(below, revision)
+                if below not in found and plan and name in plan.upstream:
+                    found[below] = plan
+                    names.append(below)
+        return list(found.values())
 
     @cached_property
     def migrations(self) -> dict[str, list[Plan]]:
@@ -127,7 +137,14 @@ class Catalog:
 
     def subscriptions(self, usage: Usage = _NOTHING_RETIRED) -> Subscriptions:
         if self._subscriptions is None or self._subscriptions.usage != usage:
-            self._subscriptions = Subscriptions(self._readings, self.replaced, usage)
+            in_force = [
+                plan
+                for key, plan in self._plans.items()
+                if key not in self.replaced or usage.includes(self.replaced[key])
+            ]
+            latest = {plan.id: plan for plan in self._plans.values()}
+            ordering = Ordering(in_force, self.current, latest, self._out_of_place)
+            self._subscriptions = Subscriptions(self._readings, self.replaced, usage, ordering)
         return self._subscriptions
 
     def result_topics(self) -> set[str]:
@@ -188,7 +205,7 @@ class Catalog:
         for edit in write.edits:
             self._edit(edit, write)
         self._subscriptions = None
-        for derived in ("chains", "ordering", "migrations"):
+        for derived in ("chains", "migrations"):
             vars(self).pop(derived, None)
 
     def _edit(self, edit: Edit, write: Write) -> None:
@@ -196,19 +213,21 @@ class Catalog:
         if old := self.current.get(edit.id):
             self._links.remove(old)
             self.replaced[old.id, old.version] = OldVersion(self.revision, old.id)
-            if old.bindings:
-                self.bindings_revision = self.revision
+            if old.is_counted:
+                self.counted_revision = self.revision
         if edit.node is None:
             self.current.pop(edit.id, None)
             return
         plan = self.current[edit.id] = self.compile(edit.node)
         self._plans[plan.id, plan.version] = plan
+        self._written_at[plan.id, plan.version] = self.revision
         self._links.add(plan)
         if edit.moves_pending:
             self._applied_to_pending.append(plan)
+        if plan.is_counted:
+            self.counted.add(plan.id)
+            self.counted_revision = self.revision
         for binding in plan.bindings:
-            self.bound.add(plan.id)
-            self.bindings_revision = self.revision
             is_added = old is None or binding.input not in old.definitions
             start = self._start(write, binding, is_new=old is None) if is_added else None
             self._readings.append(Reading(plan.id, plan.version, binding, start))

@@ -88,6 +88,8 @@ class Plan:
         self.has_bundles = node.combine is not None or self.mapping is not None
 
         self.bindings = _bindings(node, topics)
+        # Its topics are read, and its chain kept together, for as long as anything waits on it.
+        self.is_counted = bool(self.bindings or self.upstream)
         # For each input, what tells this version's reading of it from another version's.
         self.definitions = {binding.input: binding.definition for binding in self.bindings}
         self.definitions |= {InputKey("branch", name, None): b"" for name in self.upstream}

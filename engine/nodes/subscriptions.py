@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from .bindings import RANKS, Binding, InputKey, Timing
+from .ordering import Ordering
 
 
 class OldVersion(NamedTuple):
@@ -109,9 +110,14 @@ class Subscriptions:
     """Those in force."""
 
     def __init__(
-        self, readings: Iterable[Reading], replaced: dict[tuple[str, int], OldVersion], usage: Usage
+        self,
+        readings: Iterable[Reading],
+        replaced: dict[tuple[str, int], OldVersion],
+        usage: Usage,
+        ordering: Ordering,
     ) -> None:
         self.usage = usage
+        self.ordering = ordering
         known: dict[tuple[str, InputKey], Subscription] = {}
         old: dict[Subscription, dict[bytes, Binding]] = {}
         for node_id, version, binding, start in readings:
@@ -140,6 +146,12 @@ class Subscriptions:
         # For each topic, when the first of its readers began; and those with one that 0.1 wrote.
         self.began_ms = {t: min(s.began_ms for s in own) for t, own in self.by_topic.items()}
         self.undated = {s.topic for s in self.all() if not s.starts[0].written_ms}
+        # For each topic that has any, the paths at which its records' times are found.
+        self.paths = {
+            topic: paths
+            for topic, own in self.by_topic.items()
+            if (paths := sorted({t.path for s in own for t in s.timings if t.path}))
+        }
         # The topics that existed when one of these was written.
         self.seen = {
             topic
@@ -149,6 +161,9 @@ class Subscriptions:
 
     def of_nodes(self, node_ids: Iterable[str]) -> list[Subscription]:
         return [own for node_id in node_ids for own in self._by_node.get(node_id, ())]
+
+    def waited_for_by(self, node_id: str) -> list[Subscription]:
+        return self.of_nodes(self.ordering.waits_for(node_id))
 
     def all(self) -> list[Subscription]:
         return self.of_nodes(self._by_node)

@@ -47,7 +47,7 @@ class Causes:
     ) -> list[Cause]:
         checkpoints = await load_checkpoints(views)
         subscriptions = in_force(catalog, checkpoints)
-        read = subscriptions.of_nodes(catalog.waits_for(node_id))
+        read = subscriptions.waited_for_by(node_id)
         causes = [
             Cause("shard", f"shard {number}, which is being restored, or has had no worker yet")
             for number, checkpoint in enumerate(checkpoints)

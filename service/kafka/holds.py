@@ -57,7 +57,7 @@ async def check_sources(service: KafkaService) -> AsyncIterator[Finding]:
         what, seconds = overdue.what_of(names), overdue.longest_ms(names) / 1000
         return f"{what} have been held for {seconds:,.0f} s, those of {', '.join(names)}"
 
-    read = {name: subscriptions.of_nodes(catalog.waits_for(name)) for name in overdue.nodes}
+    read = {name: subscriptions.waited_for_by(name) for name in overdue.nodes}
     targets, checkpoints = await make_round(broker, views, sources, subscriptions, READ_WAIT_S)
     holds = explain_holds(read, own_topic, targets, checkpoints)
     for (topic, why), names in holds.items():

@@ -111,7 +111,9 @@ class Reader:
                     slices.append(await broker.out_of_range(partition, start, topic_id))
                     continue
                 own = [log.read(start, rng.choice([2, 3, 50]))]
-                while own[-1].records and rng.random() < 0.7:
+                while own[-1].records and rng.random() < (
+                    0.4 if partition in (allowances or ()) else 0.7
+                ):
                     if not (more := log.read(own[-1].end, 5)).records:
                         break
                     own.append(more)

@@ -11,6 +11,7 @@ from fanin.backends.kafka.directory import Directory
 from fanin.backends.kafka.metadata import TopicMetadata
 from fanin.engine.accumulator import hops
 from fanin.engine.joins.rules import JoinRules
+from fanin.engine.nodes.graph import Chains
 from fanin.engine.nodes.ordering import Ordering
 from fanin.engine.nodes.subscriptions import Usage
 from fanin.engine.records import BY_READER
@@ -107,7 +108,8 @@ class NeverSettling(NeverHolding):
         pass
 
 
-def no_order(ordering, *_):
+def no_order(ordering, in_force, current, *_):
+    ordering.chains = Chains(in_force, current)
     ordering.ordered, ordering.on_short_cut = set(), set()
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from fanin.backends.ports import Partition
+from fanin.engine.nodes.catalog import Edit, Write
 from fanin.schemas.jsontext import dumps
 from tests.support import TOPICS, node
 
@@ -33,6 +34,11 @@ class Scene(JoinTraffic):
     def produce(self, *keys, **options):
         for key in keys:
             self.kafka.logs[Partition("t", 0)].append(str(key).encode(), dumps(0), **options)
+
+    def delete(self, name):
+        write = Write(name, [Edit(name, self._catalog.next_version(name), None)])
+        self._catalog = self._catalog.after(write)
+        self.kafka.logs[Partition(TOPICS.nodes, 0)].append(None, dumps(write))
 
     def results(self, topic=TOPICS.merged):
         values = (json.loads(entry.record.value) for entry in self.kafka.committed(topic))

@@ -20,8 +20,13 @@ MINUTE_MS, DAY_MS = 60_000, 86_400_000
 OTHER = {"nodeId": "B", "topic": "u"}
 
 
-def append(scene, topic, key, **options):
-    scene.kafka.logs[Partition(topic, 0)].append(str(key).encode(), dumps("x" * 100), **options)
+@pytest.fixture
+def small_budget(monkeypatch):
+    monkeypatch.setattr(alignment, "AHEAD_BYTES", 4000)
+
+
+def append(scene, topic, key, value="x" * 100, **options):
+    scene.kafka.logs[Partition(topic, 0)].append(str(key).encode(), dumps(value), **options)
 
 
 def send(scene, *given, **fields):
@@ -113,9 +118,7 @@ def test_a_record_from_the_future_in_a_backlog_makes_no_other_late():
 
 
 @pytest.mark.parametrize("grace_s", [0, 60])
-def test_a_sparse_topic_waits_for_a_dense_one_instead_of_filling_redis(monkeypatch, grace_s):
-    monkeypatch.setattr(alignment, "AHEAD_BYTES", 4000)
-
+def test_a_sparse_topic_waits_for_a_dense_one_instead_of_filling_redis(small_budget, grace_s):
     async def history(world, scene):
         scene.kafka.create("u", 1)
         scene.define(reading("n", OTHER, where={"headers.wanted": 1}, graceSeconds=grace_s))
@@ -133,9 +136,7 @@ def test_a_sparse_topic_waits_for_a_dense_one_instead_of_filling_redis(monkeypat
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
-def test_a_stuck_source_holds_no_other_node_and_does_not_fill_redis(monkeypatch, is_shared):
-    monkeypatch.setattr(alignment, "AHEAD_BYTES", 4000)
-
+def test_a_stuck_source_holds_no_other_node_and_does_not_fill_redis(small_budget, is_shared):
     async def history(world, scene):
         scene.kafka.create("u", 1)
         scene.define(reading("n", OTHER), *[reading("live")] * is_shared, node("own", "A"))
@@ -176,3 +177,98 @@ def test_after_the_brokers_clock_jumps_a_day_and_back_times_are_right_again():
         return result["outcome"], parse_time(result["branches"][0]["receivedAt"], "") - sent_ms
 
     assert play(history) == ("merged", 0)
+
+
+def has_merged(scene, count):
+    return lambda: len(scene.kafka.committed(TOPICS.merged)) == count
+
+
+@pytest.mark.parametrize("denied_s", [20, 60])
+def test_a_node_goes_on_by_its_records_times_once_its_topic_may_be_read_again(
+    small_budget, denied_s
+):
+    async def history(world, scene):
+        scene.define(reading("n"))
+        world.join()
+        await asyncio.sleep(3)
+        scene.kafka.denied.add("t")
+        for number in range(300):
+            await asyncio.sleep(denied_s / 300)
+            append(scene, "t", number, true_ms(), timestamp=true_ms())
+        scene.kafka.denied.clear()
+        await most_queued(world, has_merged(scene, 300))
+        return [result["branches"][0] for result in outcomes(scene).values()]
+
+    assert all(parse_time(own["receivedAt"], "") == own["payload"] for own in play(history))
+
+
+def test_a_neighbours_clock_that_is_a_little_ahead_times_nothing_out_after_an_outage():
+    async def history(world, scene):
+        scene.define(reading("n", "B", where={"headers.wanted": 1}))
+        world.join()
+        for _ in range(10):
+            await asyncio.sleep(0.5)
+            append(scene, "t", "another's", timestamp=true_ms() + 4000)
+        await asyncio.sleep(1)
+        await scene.stop_workers()
+        for number in range(100):
+            send(scene, "B", number)
+            for _ in range(10):
+                await asyncio.sleep(0.01)
+                append(scene, "t", "another's", timestamp=true_ms() + 4000)
+            append(scene, "t", number, headers=[("wanted", b"1")], timestamp=true_ms())
+        await asyncio.sleep(10)
+        world.join()
+        await asyncio.sleep(15)
+        return len(scene.results())
+
+    assert play(history) == 100
+
+
+@pytest.mark.parametrize("start_from", ["now", "earliest"])
+def test_a_path_that_is_seldom_seen_holds_no_watermark_in_a_backlog(small_budget, start_from):
+    def by(kind):
+        return {"where": {"value.is": kind}, "timeFrom": f"value.{kind}", "startFrom": start_from}
+
+    async def history(world, scene):
+        scene.define(reading("n", **by("paid")) | {"cancelOn": {"topic": "t", **by("veto")}})
+        for number in range(1000):
+            await asyncio.sleep(1)
+            append(scene, "t", number, {"is": "paid", "paid": true_ms()})
+        world.join()
+        return await most_queued(world, has_merged(scene, 1000))
+
+    assert play(history) < 50_000
+
+
+def test_history_that_counts_from_where_its_node_has_got_to_is_not_all_queued(small_budget):
+    async def history(world, scene):
+        for number in range(1000):
+            await asyncio.sleep(1)
+            append(scene, "t", number, timestamp=true_ms())
+        scene.define(node("n", "A"))
+        scene.define(reading("n", startFrom="earliest"))
+        world.join()
+        return await most_queued(world, has_merged(scene, 1000))
+
+    assert play(history) < 50_000
+
+
+def test_a_node_that_works_off_its_queue_does_not_pause_the_events_of_others(small_budget):
+    async def history(world, scene):
+        scene.define(reading("n", "B"), node("own", "A", ordering="arrival"))
+        world.join()
+        append(scene, "t", "stuck", transaction=(stuck := Transaction()))
+        for number in range(300):
+            await asyncio.sleep(0.1)
+            send(scene, "B", number)
+            for value in (b"0", *[None] * 30):
+                scene.kafka.logs[Partition("t", 0)].append(b"%d" % number, value)
+        scene.kafka.end(stuck, "aborted")
+        await asyncio.sleep(0.5)
+        for number in range(100):
+            send(scene, "A", number, "own")
+        await asyncio.sleep(1.5)
+        return sum(name == "own" for name, _ in scene.results())
+
+    assert play(history) == 100
