@@ -83,6 +83,8 @@ def ordered_latency(bench):
 
 def under_a_backlog(bench, route, events):
     with bench.deployments([]) as (deployment,):
+        # With a node that is not ordered, partitions are paused only while watermarks move.
+        deployment.apply(NODE | {"_id": "keyed"})
         write(deployment, prepare(deployment, route), events)
         # On a user's topic, the whole value is the payload.
         payload = event(0, b"A")[1] if route == ON_TOPICS else PAYLOAD
