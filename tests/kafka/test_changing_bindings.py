@@ -1,6 +1,7 @@
 """Inputs on users' topics that are edited or added while records arrive."""
 
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -72,8 +73,9 @@ def test_live_nodes_go_on_while_a_new_one_reads_their_topic_from_its_start(deplo
     deployment.workers(1)
     everything, history = deployment.follow(*EVERYTHING), [str(n) for n in range(10_000)]
     producer = deployment.producer(**{"batch.num.messages": 5})
-    for key in history:
-        producer.produce(deployment.topic("t"), "0", key)
+    # A millisecond apart, or the new node could take none before it had read them all.
+    for at, key in enumerate(history, int(time.time() * 1000) - len(history)):
+        producer.produce(deployment.topic("t"), "0", key, timestamp=at)
     assert producer.flush(60) == 0
     everything.wait_for(len(history))
 

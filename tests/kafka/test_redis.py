@@ -33,7 +33,8 @@ async def test_every_call_checks_the_token_and_the_position(server):
     calls = [
         lambda copy: copy.load([b"k"]),
         lambda copy: copy.store({b"k": b"v"}, 9, 1),
-        lambda copy: copy.overdue(1),
+        lambda copy: copy.load_dues(),
+        lambda copy: copy.standing(b"k", 1),
         lambda copy: copy.due({b"J": 1}, 1),
         lambda copy: copy.page(b"J", None, 1),
         lambda copy: copy.expired(0, 1),
@@ -70,12 +71,54 @@ async def test_large_batches_and_large_numbers_come_back_whole(server):
     ordered = sorted((int.from_bytes(value[:8]), key) for key, value in entries.items())
     due = await copy.due({b"J0": NEVER, b"J1": NEVER, b"J2": NEVER}, 500)
     assert [moment for moment, _ in due] == [moment for moment, _ in ordered[:500]]
-    assert copy.next_due == ordered[0][0]
+    assert copy.dues == {key[:2]: moment for moment, key in reversed(ordered)}
     cursor, found = 0, set()
     for _ in range(10):
         keys, cursor, _ = await copy.expired(cursor, 4500)
         found.update(keys)
     assert found == {key for key, value in marks.items() if expiry_of(value) < 4500}
+
+
+async def test_equal_dues_go_by_their_keys_whichever_index_they_are_in(server):
+    copy, rng = await claimed(server), random.Random(0)
+    # Names of several lengths, and bytes that a locale or a C string would put in another order.
+    indexes = [b"Qa", b"Qab", b"Qb", b"QB"]
+    tails = sorted({bytes(rng.choices(b"\0\1aB\x7f\x80\xff", k=n % 6)) for n in range(600)})
+    entries = sorted((rng.randrange(5, 8), tail, rng.choice(indexes)) for tail in tails)
+    await copy.store({own + b"\0" + tail: timed(due, b"") for due, tail, own in entries}, 1, 1)
+
+    for untils in (dict.fromkeys(indexes, NEVER), {b"Qb": 7, b"Qab": 5, b"Qa": 6}, {b"Qa": 6}):
+        wanted = [
+            (due, own + b"\0" + tail) for due, tail, own in entries if due <= untils.get(own, 0)
+        ]
+        for limit in (1, 2, 30, 150, 1000):
+            assert await copy.due(untils, limit) == wanted[:limit]
+
+
+async def test_one_executions_equal_dues_go_by_their_nodes_names_as_in_fanin_run(server):
+    copy, indexes = await claimed(server), [b"Jc", b"Jb", b"Jab", b"Ja"]
+    keys = [b"%b\0%02d" % (index, n) for n in range(50) for index in sorted(indexes)]
+    await copy.store(dict.fromkeys(keys, timed(5, b"")), 1, 1)
+    for limit in (1, 6, 1000):
+        found = await copy.due(dict.fromkeys(indexes, 5), limit)
+        assert [key for _, key in found] == keys[:limit]
+
+
+async def test_the_earliest_dues_are_known_to_the_owner_its_successor_and_readers(server):
+    copy, view = await claimed(server), RedisView(server, "p", "join", 0, "d")
+    dues = {b"Ja\0x": 1, b"Ja\0y": 7, b"Jb\0x": 2, b"Qa\0x": 9}
+    await copy.store({key: timed(due, b"") for key, due in dues.items()}, 1, 1)
+    await copy.store({b"Ja\0x": None, b"Jb\0x": None, b"k": b"v"}, 2, 1)
+    assert copy.dues == {b"Ja": 7, b"Qa": 9}
+    assert await view.standing(b"k", 6) == (b"v", {})
+    assert await view.standing(b"absent", 7) == (None, {b"Ja": 7})
+
+    successor = RedisCopy(server, "p", "join", 0, "d")
+    await successor.claim()
+    await successor.load_dues()
+    assert successor.dues == copy.dues
+    await successor.wipe(1)
+    assert successor.dues == {}
 
 
 async def test_marks_agree_with_a_dictionary_as_they_come_change_and_go(server, deployment):

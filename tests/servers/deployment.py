@@ -18,6 +18,7 @@ from confluent_kafka import admin
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from fanin.client import BlockingClient
+from fanin.engine.queues import is_queue
 
 from .processes import Process, free_port, until
 
@@ -201,9 +202,10 @@ class Deployment:
         """An input that reads one of this deployment's topics."""
         return {"nodeId": name, "topic": self.topic(topic), **fields}
 
-    def client(self):
+    def client(self, **options):
         """As an administrator, and past any proxy."""
-        return BlockingClient(kafka=self.client_settings["bootstrap.servers"], prefix=self.prefix)
+        kafka = self.client_settings["bootstrap.servers"]
+        return BlockingClient(kafka=kafka, prefix=self.prefix, **options)
 
     def fanin(self, *arguments, stdin=None, status=0, **env):
         done = fanin(*arguments, stdin=stdin, env=self.env | env)
@@ -357,8 +359,21 @@ class Deployment:
         )
         return sum(end - committed.get(partition, 0) for partition, end in ends.items())
 
+    def has_queued(self, kind="join"):
+        """Whether anything that has been read still waits for its turn."""
+        with self.redis() as client:
+            return any(
+                is_queue(index)
+                for shard in range(self.shards)
+                for index in client.zrange(f"{self.prefix}:{{{kind}.{shard}}}:indexes", 0, -1)
+            )
+
+    def is_drained(self, kind="join"):
+        # A command that leaves a queue may be sent on to another shard, so the lag is asked twice.
+        return not (self.lag(kind) or self.has_queued(kind) or self.lag(kind))
+
     def drain(self, kind="join"):
-        until(lambda: self.lag(kind) == 0, "the workers to catch up", timeout_s=120, every_s=0.1)
+        until(lambda: self.is_drained(kind), "the workers to catch up", timeout_s=120, every_s=0.1)
 
     def redis(self):
         return redis.Redis.from_url(self.env["FANIN_REDIS"])
