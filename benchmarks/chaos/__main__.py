@@ -1,4 +1,4 @@
-"""`python -m benchmarks.chaos`: exits 0 only if nothing was lost, repeated, false or miscounted."""
+"""`python -m benchmarks.chaos`: exits 0 if nothing was lost, repeated, false, miscounted or out of order."""
 
 import multiprocessing
 import random
@@ -15,18 +15,20 @@ import click
 from confluent_kafka import ConsumerGroupTopicPartitions
 from confluent_kafka.admin import NewTopic
 
+from tests import histories
 from tests.servers.deployment import Deployment
 from tests.servers.kafka import LocalKafka
 from tests.servers.processes import free_port, until
 from tests.servers.redis import LocalRedis
 
-from . import check, load
+from . import check, load, order
 from .faults import CYCLE, Faults
 from .peers import PeerLinks
 from .proxy import Proxies
 
 SHARDS = 6
 RECOVERY_S = 180
+USERS_TOPICS = (load.USERS_TOPIC, *histories.TOPICS)
 
 
 def start_servers(stack, folder):
@@ -77,20 +79,21 @@ def start_servers(stack, folder):
     return deployment, kafka, proxies, links, redis_port, primary
 
 
-def create_the_users_topic(deployment):
-    # With the brokers' times, so that the checker can judge its records as it does events.
+def create_the_users_topics(deployment):
+    # With the brokers' times, so that the checker can judge their records as it does events.
     config = {"message.timestamp.type": "LogAppendTime", "min.insync.replicas": "2"}
-    new = NewTopic(deployment.topic(load.USERS_TOPIC), SHARDS, 3, config=config)
-    deployment.admin.create_topics([new])[new.topic].result()
-    until(lambda: deployment.partitions(new.topic) == SHARDS, "the user's topic")
+    new = [NewTopic(deployment.topic(name), SHARDS, 3, config=config) for name in USERS_TOPICS]
+    for future in deployment.admin.create_topics(new).values():
+        future.result()
+    until(lambda: all(deployment.partitions(own.topic) == SHARDS for own in new), "users' topics")
 
 
-def unread_of_the_users_topic(deployment):
-    topic = deployment.topic(load.USERS_TOPIC)
+def unread_of_the_users_topics(deployment):
+    topics = [deployment.topic(name) for name in USERS_TOPICS]
     request = ConsumerGroupTopicPartitions(f"{deployment.prefix}.join")
     (future,) = deployment.admin.list_consumer_group_offsets([request]).values()
-    read = sum(p.offset for p in future.result().topic_partitions if p.topic == topic)
-    return sum(deployment.ends([(topic, n) for n in range(SHARDS)]).values()) - read
+    read = sum(p.offset for p in future.result().topic_partitions if p.topic in topics)
+    return sum(deployment.ends([(t, n) for t in topics for n in range(SHARDS)]).values()) - read
 
 
 def wait_until_all_flows(deployment):
@@ -119,8 +122,9 @@ def wait_until_all_flows(deployment):
 def chaos(folder, at_least, fault_count, rate, seed, kinds):
     with ExitStack() as stack:
         deployment, kafka, *more = start_servers(stack, folder)
-        create_the_users_topic(deployment)
-        deployment.apply(load.NODE, load.bound_node(deployment.prefix))
+        create_the_users_topics(deployment)
+        ordered = histories.History(deployment.prefix).nodes(load.UNIT_S)
+        deployment.apply(load.NODE, load.bound_node(deployment.prefix), *ordered)
         faults = Faults(random.Random(seed), deployment, kafka, *more, stack)
         for worker in faults.joiners + faults.accumulators:
             worker.wait_until_ready()
@@ -154,12 +158,12 @@ def chaos(folder, at_least, fault_count, rate, seed, kinds):
         joins = len(acknowledged["A"])
 
         def idle():
-            counted = sum(worker.metric("fanin_waiting_joins") for worker in faults.joiners)
-            return not (
-                counted
-                or unread_of_the_users_topic(deployment)
-                or deployment.lag("join")
-                or deployment.lag("accumulator")
+            # In the order in which a record passes them, so that none slips between two looks.
+            return (
+                not unread_of_the_users_topics(deployment)
+                and deployment.is_drained("join")
+                and not any(worker.metric("fanin_waiting_joins") for worker in faults.joiners)
+                and deployment.is_drained("accumulator")
             )
 
         until(idle, "the workers to finish", 600, every_s=1)
@@ -167,8 +171,11 @@ def chaos(folder, at_least, fault_count, rate, seed, kinds):
             w.running and "Traceback" not in w.output()
             for w in faults.joiners + faults.accumulators
         )
-        found = check.check_joins(deployment, acknowledged) | check.check_increments(
-            deployment, joins, commands
+        found = (
+            check.check_joins(deployment, acknowledged)
+            | check.check_increments(deployment, joins, commands)
+            | order.check_history(deployment)
+            | order.check_json_writes(deployment)
         )
         return {"faults": done.total(), **done, "seconds": round(time.monotonic() - began), **found}
 
@@ -181,7 +188,7 @@ def chaos(folder, at_least, fault_count, rate, seed, kinds):
     help="At least so many, and as many increments.",
 )
 @click.option("--faults", default=100, show_default=True)
-@click.option("--rate", default=1400, show_default=True, help="Joins a second.")
+@click.option("--rate", default=800, show_default=True, help="Joins a second.")
 @click.option("--seed", default=0, show_default=True)
 @click.option(
     "--only",
@@ -199,7 +206,7 @@ def main(joins, faults, rate, seed, only):
             raise
     for what, count in found.items():
         print(f"{count:>12,}  {what}")
-    sys.exit(any(found[name] for name in check.MUST_BE_ZERO))
+    sys.exit(any(found[name] for name in check.MUST_BE_ZERO + order.MUST_BE_ZERO))
 
 
 if __name__ == "__main__":

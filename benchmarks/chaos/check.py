@@ -7,7 +7,7 @@ from datetime import datetime
 
 import confluent_kafka
 
-from .load import KEYS, TIMEOUT_S, USERS_TOPIC, node_of, payload_of
+from .load import DOCUMENTS, HISTORY_IDS, KEYS, TIMEOUT_S, USERS_TOPIC, node_of, payload_of
 
 
 def committed(deployment, *names):
@@ -40,9 +40,19 @@ def _ms(text):
     return round(datetime.fromisoformat(text).timestamp() * 1000)
 
 
-def _branch_and_number(message):
+def is_of_the_history(value):
+    """Of a record, a result or a rejection. `order.py` checks those."""
+    return str(value.get("executionId")).startswith(HISTORY_IDS)
+
+
+def _of_the_pairs(deployment, *names):
+    for message in committed(deployment, *names):
+        if not is_of_the_history(value := json.loads(message.value())):
+            yield message, value
+
+
+def _branch_and_number(sent):
     """Of an event or a record of the user's topic, also as a rejection passes it on."""
-    sent = json.loads(message.value())
     return ("B", sent["order"]) if "order" in sent else (sent["nodeId"], sent["executionId"])
 
 
@@ -50,8 +60,8 @@ def check_joins(deployment, acknowledged):
     joins, found = len(acknowledged["A"]), Counter()
     appended = {branch: [None] * joins for branch in "AB"}
     seen, results = {branch: [0] * joins for branch in "AB"}, [0] * joins
-    for message in committed(deployment, "events", USERS_TOPIC):
-        branch, number = _branch_and_number(message)
+    for message, sent in _of_the_pairs(deployment, "events", USERS_TOPIC):
+        branch, number = _branch_and_number(sent)
         assert appended[branch][number] is None, "the load sent an event twice"
         appended[branch][number] = message.timestamp()[1]
     assert all(
@@ -59,8 +69,7 @@ def check_joins(deployment, acknowledged):
         for branch in "AB"
         for at, when in zip(appended[branch], acknowledged[branch], strict=True)
     ), "Kafka lost an event that it had acknowledged"
-    for message in committed(deployment, "merged", "timeouts", "failed"):
-        result = json.loads(message.value())
+    for message, result in _of_the_pairs(deployment, "merged", "timeouts", "failed"):
         number, times = (
             int(result["executionId"]),
             [_ms(branch["receivedAt"]) for branch in result["branches"]],
@@ -87,8 +96,8 @@ def check_joins(deployment, acknowledged):
         found["timed out with an event stamped but not yet acknowledged"] += (
             appended[missing][number] or 2**62
         ) <= deadline
-    for message in committed(deployment, "discarded", "dead-letters"):
-        branch, number = _branch_and_number(message)
+    for message, sent in _of_the_pairs(deployment, "discarded", "dead-letters"):
+        branch, number = _branch_and_number(sent)
         seen[branch][number] += 1
         found["wrong results"] += dict(message.headers())["fanin.reason"] != b"late"
     counts = [
@@ -109,6 +118,8 @@ def check_increments(deployment, increments, commands):
         replies[int(dict(message.headers())["fanin.correlation"])] += 1
         failed += not json.loads(message.value())["ok"]
     for message in committed(deployment, "values"):
+        if message.key().startswith(f"{DOCUMENTS}/".encode()):
+            continue
         backwards += int(message.value()) <= totals[message.key()]
         totals[message.key()] = int(message.value())
     wanted = {b"chaos/%d" % key: increments // KEYS for key in range(KEYS)}

@@ -6,8 +6,11 @@ import random
 import time
 from array import array
 from functools import partial
+from itertools import count
 
 import confluent_kafka
+
+from tests.histories import TIMEOUT_UNITS, History
 
 TIMEOUT_S = 4
 NODE = {
@@ -19,6 +22,13 @@ KEYS = 10
 MERGE_SIZE = 10
 USERS_TOPIC = "payments"
 STATES = ("paid", "settled")
+# For so many pairs of events, there is one execution of the history and one document.
+JOINS_PER_EXECUTION, JOINS_PER_DOCUMENT = 10, 50
+HISTORY_IDS, UNIT_S = "h", TIMEOUT_S / TIMEOUT_UNITS
+# A document is written so many times, and then left, so that its last value shows their order.
+DOCUMENTS, WRITES, WRITES_APART_S = "documents", 4, 1.2
+# On the command at whose time a write counts.
+WRITE_HEADER = "chaos.write"
 
 
 def bound_node(prefix, *more_states):
@@ -43,7 +53,10 @@ def payload_of(number, branch):
 
 
 def run(servers, prefix, shards, rate, at_least, most, may_stop):
-    """Sends `rate` joins and as many increments a second. Returns the times, and the commands' count."""
+    """Sends `rate` joins and as many increments a second, and beside them the history and documents.
+
+    Returns the times, and the commands' count.
+    """
     settings = {
         "enable.idempotence": True,
         "partitioner": "murmur2_random",
@@ -61,7 +74,11 @@ def run(servers, prefix, shards, rate, at_least, most, may_stop):
     )
     rng, later, failures = random.Random(0), [], []
     acknowledged = {"A": array("d"), "B": array("d")}
+    history, serials = History(prefix), count()
     joins = commands = 0
+
+    def plan(at, send, *arguments):
+        heapq.heappush(later, (at, next(serials), partial(send, *arguments)))
 
     def delivered(times, number, error, _message):
         if error:
@@ -83,9 +100,14 @@ def run(servers, prefix, shards, rate, at_least, most, may_stop):
             f"{prefix}.events", value, str(number), partition=partition, on_delivery=noted
         )
 
-    def send_command(key, text):
+    def send_happening(topic, value):
+        place, noted = rng.randrange(shards), partial(delivered, None, 0)
+        producer.produce(f"{prefix}.{topic}", json.dumps(value), partition=place, on_delivery=noted)
+
+    def send_command(key, text, headers=()):
         nonlocal commands
-        headers, noted = {"fanin.correlation": str(commands)}, partial(delivered, None, 0)
+        headers = [("fanin.correlation", str(commands)), *headers]
+        noted = partial(delivered, None, 0)
         producer.produce(f"{prefix}.commands", text, key, headers=headers, on_delivery=noted)
         commands += 1
 
@@ -102,6 +124,29 @@ def run(servers, prefix, shards, rate, at_least, most, may_stop):
             merge, f'{{"op":"stop","mergeId":"{merge}"}}'
         )
 
+    def send_write(key, number):
+        """By one of three ways, and under a record key of its own, so from any partition."""
+        name = f"{key}.{number}"
+        target, value = {"databaseId": DOCUMENTS, "key": key}, {"last": name}
+        merge = [
+            {"op": "start", "mergeId": name, "operationType": "json", **target},
+            {"op": "merge", "mergeId": name, "value": value},
+            {"op": "stop", "mergeId": name},
+        ]
+        apply = [{"op": "apply", "operationType": "json", "values": [value], **target}]
+        *others, last = rng.choice([merge, apply, [{"op": "set", "value": value, **target}]])
+        for command in others:
+            send_command(name, json.dumps(command))
+        send_command(name, json.dumps(last), [(WRITE_HEADER, name)])
+
+    def plan_the_ordered(number, now):
+        if number % JOINS_PER_EXECUTION == 0:
+            for after, topic, value in history.execution(rng, f"{HISTORY_IDS}{number}"):
+                plan(now + after * UNIT_S, send_happening, topic, value)
+        if number % JOINS_PER_DOCUMENT == 0:
+            for write in range(WRITES):
+                plan(now + write * WRITES_APART_S, send_write, f"d{number}", write)
+
     began, more = time.monotonic(), True
     while more or later:
         now = time.monotonic()
@@ -110,6 +155,7 @@ def run(servers, prefix, shards, rate, at_least, most, may_stop):
                 times.append(float("inf"))
             send_event(joins, "A")
             send_increments(joins)
+            plan_the_ordered(joins, now)
             # A tenth time out, half of them with a late event; more are to complete just in time.
             if joins % 20 != 0:
                 close_call = (
@@ -117,14 +163,13 @@ def run(servers, prefix, shards, rate, at_least, most, may_stop):
                     if joins % 20 in (1, 2, 3)
                     else rng.random()
                 )
-                heapq.heappush(
-                    later, (now + (TIMEOUT_S + 1 if joins % 10 == 0 else close_call), joins)
-                )
+                after_s = TIMEOUT_S + 1 if joins % 10 == 0 else close_call
+                plan(now + after_s, send_event, joins, "B")
             joins += 1
             if joins % (2 * MERGE_SIZE * KEYS) == 0:
                 more = joins < most and (joins < at_least or not may_stop.is_set())
         while later and later[0][0] <= now:
-            send_event(heapq.heappop(later)[1], "B")
+            heapq.heappop(later)[-1]()
         producer.poll(0.01)
     assert producer.flush(120) == 0 and not failures, failures[:3]
     return acknowledged, commands

@@ -17,7 +17,7 @@ def test_a_short_chaos_run_with_twelve_kinds_of_fault():
         "--faults",
         "12",
         "--rate",
-        "300",
+        "200",
     ]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -28,3 +28,5 @@ def test_a_short_chaos_run_with_twelve_kinds_of_fault():
     assert found["merged"] + found["timed_out"] == found["joins"] == found["total"] >= 10_000
     assert found["edit a binding"] == found["cut a broker off"] == 1
     assert found["joins with a branch from the user's topic"] >= found["joins"] // 4
+    assert found["results and discards compared with fanin run's"] >= 1000
+    assert found["pairs of JSON writes a second apart"] >= 500
