@@ -12,6 +12,8 @@ from tests.servers.processes import free_port, until
 from tests.servers.programs import run_java
 from tests.support import chained, event, node
 
+from .timing import id_at_home_in, keyed
+
 ROOMY = {"max_message_bytes": 2**24}
 
 
@@ -91,7 +93,8 @@ def test_doctor_and_the_metrics_see_held_timeouts(deployment):
     producer.begin_transaction()
     producer.produce(deployment.topic("events"), "{}", partition=0)
     producer.flush()
-    deployment.produce([event("A")], partition=lambda _: 1)
+    # In place, so that its join opens, and it is the timeout that waits.
+    deployment.produce([event("A", id_at_home_in(deployment, 1, "e"))], key=keyed)
     (worker,) = deployment.workers(1)
     until(lambda: worker.metric("fanin_timeouts_held_seconds") > 10.5)
     assert worker.metric('fanin_waiting_joins{node="n"}') == 1
