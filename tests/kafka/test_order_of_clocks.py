@@ -89,7 +89,8 @@ def test_the_upgrade_from_0_1_times_nothing_out_and_then_goes_by_timestamps(depl
     numbers = iter(range(60, 10**6, 3))
 
     def counts_from_its_timestamp():
-        at, execution = now_ms(), str(next(numbers))
+        # Punctual unless the machine is slow just now, and too early to be the time of its reading.
+        at, execution = now_ms() - 40, str(next(numbers))
         wait_for_results(results, *send([execution], at))
         return [received_ms(r) for r in results.seen if r.key == execution.encode()] == [at]
 

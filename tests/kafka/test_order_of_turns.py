@@ -95,11 +95,13 @@ def test_a_stuck_source_holds_only_the_nodes_that_read_it(deployment):
         return worker.metric(f'fanin_watermark_lag_seconds{{topic="{deployment.topic(topic)}"}}')
 
     with open_transaction(deployment, "vetoes", {"id": "7"}):
+        until(
+            lambda: all(0 < lag_s(own) < 3 < lag_s("vetoes") for own in ("shared", "events")),
+            "the metric to name the source",
+        )
         ids = flood(deployment, "shared")
         wanted = {("free", e): "merged" for e in ids} | {("lone", e): "timed_out" for e in ids}
         assert wait_for_results(results, *wanted) == wanted
-        until(lambda: 0 < lag_s("shared") < 3 < lag_s("vetoes"), "the metric to name the source")
-        assert lag_s("events") > 0
 
     wanted |= {("held", e): "cancelled" if e == "7" else "merged" for e in ids}
     assert wait_for_results(results, *wanted) == wanted
