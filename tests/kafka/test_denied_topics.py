@@ -67,7 +67,7 @@ def test_a_denied_topic_holds_an_old_version_for_a_while_and_a_current_one_for_g
         deny(deployment, "current")
         deny(deployment, "waiting")
         deployment.produce([event("B", to="current"), event("B", to="waiting")])
-        deployment.drain()
+        until(lambda: not deployment.lag(), "the events to be read")
         client.define(brief(deployment, "waiting", "next"), brief(deployment, "idle", "next"))
     deny(deployment, "idle")
     deployment.produce([event("B", to="idle")])
