@@ -175,7 +175,7 @@ class WorkingCopy(Protocol):
     async def due(self, untils: Mapping[bytes, int], limit: int) -> list[DueEntry]:
         """The earliest entries of these indexes, each up to its own due.
 
-        Those of one due are in order of their keys, less the index's name.
+        Those of one due are in order of their keys, less the index's name, and then of that name.
         """
 
     async def page(self, index: bytes, after: DueEntry | None, limit: int) -> list[DueEntry]: ...

@@ -90,12 +90,15 @@ class Timekeeper:
         return UNKNOWN if watermark is None else watermark.own_ms
 
     def seen_ms(self) -> dict[str, int]:
-        """For each source, the time up to which all of its readers have seen it."""
+        """For each source, how far it has been seen. Readers that stand apart count if all do."""
         reached = {self._own_topic: self.own_ms()}
         for topic, subscriptions in self.subscriptions.by_topic.items():
             watermark = self.watermarks.get(topic)
-            reaches = [NOWHERE if watermark is None else watermark.of(own) for own in subscriptions]
-            reached[topic] = min(reach.timeouts_ms for reach in reaches)
+            if watermark is None:
+                reached[topic] = UNKNOWN
+                continue
+            at_head = [own for own in subscriptions if own.name not in watermark.apart]
+            reached[topic] = min(watermark.of(own).timeouts_ms for own in at_head or subscriptions)
         return reached
 
     def wait_of(self, node_id: str) -> Wait:

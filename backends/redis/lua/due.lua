@@ -1,11 +1,13 @@
 -- The ARGV[1] earliest entries of the indexes that follow, each given with its own last due.
--- Those of one due go by their keys, less the index's name.
+-- Those of one due go by their keys, less the index's name, and then by that name.
 local limit, cut, entries = tonumber(ARGV[1]), NEVER, {}
 
 local function goes_first(a, b)
   if a.due ~= b.due then return a.due < b.due end
   if a.index == b.index then return a.place < b.place end
-  return comes_after(b.key:sub(#b.index + 1), a.key:sub(#a.index + 1))
+  local own, other = a.key:sub(#a.index + 1), b.key:sub(#b.index + 1)
+  if own == other then return comes_after(b.index, a.index) end
+  return comes_after(other, own)
 end
 
 local function keep_earliest()
