@@ -33,7 +33,10 @@ COMPILED = [
     "engine/joins/verdict.py",
     "engine/joins/versions.py",
     "engine/local.py",
+    "engine/nodes/bindings.py",
+    "engine/nodes/expressions.py",
     "engine/nodes/plan.py",
+    "engine/nodes/timing.py",
     "engine/queues.py",
     "engine/records.py",
     "engine/state.py",
@@ -41,6 +44,7 @@ COMPILED = [
     "engine/timekeeper.py",
     "engine/write_buffer.py",
     "engine/varints.py",
+    "schemas/fields.py",
     "schemas/parsing.py",
 ]
 LIBRARY = "fanin.engine._compiled"

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from msgspec import DecodeError, Struct, msgpack, structs
 
-from ..engine.nodes.bindings import Timing
 from ..engine.nodes.subscriptions import Usage
+from ..engine.nodes.timing import Timing
 from ..engine.sources import State
 from ..engine.step import DueEntry
 from ..engine.watermarks import ALLOWANCE_MS, JUMP_MS, UNKNOWN, Watermark

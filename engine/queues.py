@@ -11,6 +11,7 @@ subject are taken together, so that the rules can settle their order among thems
     a run's key:  `Q` name NUL, its first sort key, a serial, its count, its size
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping
 from typing import Final, final
 
@@ -128,25 +129,31 @@ class Dequeuing:
             self._keys.append(key)
             size += size_in(key)
         # A run that is not loaded may have anything from its first key on.
-        self._front: bytes | None = None
+        self._bound: bytes | None = None
         if len(self._keys) < len(runs):
-            self._front = _first_key_in(runs[len(self._keys)][1])
-        self._by_index: dict[bytes, list[Queued]] = {}
+            front = _first_key_in(runs[len(self._keys)][1])
+            # Inputs of its own moment wait with it, unless then none could be taken.
+            self._bound = front + b"\0" if front.startswith(first) else moment_in(front)
+        # By index, what has been loaded and is not among those that are ready.
+        self._left: dict[bytes, list[Queued]] = {}
+        self._ready_by_index: dict[bytes, list[Queued]] = {}
         self._ready: list[Queued] = []
         self._taken = 0
 
     def load(self, settle_ties: Callable[[list[Queued]], None], step: Step) -> Loads:
         yield from step.need(self._keys)
         for key in self._keys:
-            self._by_index.setdefault(index_of(key), []).extend(decode_run(step.require(key)))
+            self._left.setdefault(index_of(key), []).extend(decode_run(step.require(key)))
             step.changes[key] = None
         ready: list[Queued] = []
-        for index, inputs in self._by_index.items():
+        for index, inputs in self._left.items():
             inputs.sort()
-            ready += inputs[: _count_before(inputs, self._limits[index])]
+            count = _count_before(inputs, self._limits[index], self._bound)
+            self._ready_by_index[index] = inputs[:count]
+            ready += inputs[:count]
+            del inputs[:count]
+        assert ready, "the earliest run starts after one that is later"
         ready.sort()
-        if self._front is not None:
-            del ready[_count_ahead_of(ready, self._front) :]
         settle_ties(ready)
         self._ready = ready
 
@@ -162,9 +169,11 @@ class Dequeuing:
     def put_back(self, step: Step) -> Loads:
         """Store what has not been taken."""
         # By identity, as a topic that was made again can bring two that are equal.
-        taken = {id(sort_key) for sort_key, _ in self._ready[: self._taken]}
-        for index, inputs in self._by_index.items():
-            if left := [queued for queued in inputs if id(queued[0]) not in taken]:
+        untaken = {id(sort_key) for sort_key, _ in self._ready[self._taken :]}
+        for index, left in self._left.items():
+            if untaken:
+                left += [own for own in self._ready_by_index[index] if id(own[0]) in untaken]
+            if left:
                 enqueue(step, self._keeper, index, left)
         yield from ()
 
@@ -173,19 +182,11 @@ def _first_key_in(run_key: bytes) -> bytes:
     return run_key[len(index_of(run_key)) + 1 : -_TAIL_BYTES]
 
 
-def _count_before(inputs: list[Queued], last_due: int) -> int:
-    count = len(inputs)
-    while count and due_at(time_in(inputs[count - 1][0])) > last_due:
-        count -= 1
-    return count
+def _count_before(inputs: list[Queued], last_due: int, bound: bytes | None) -> int:
+    """How many of these, which are in order, are due and sort before the bound."""
+    count = bisect_right(inputs, last_due, key=_due_of)
+    return count if bound is None else min(count, bisect_left(inputs, (bound, b"")))
 
 
-def _count_ahead_of(inputs: list[Queued], front: bytes) -> int:
-    """Inputs of the front's own moment wait with it, unless then none could be taken."""
-    for bound in (moment_in(front), front + b"\0"):
-        count = len(inputs)
-        while count and inputs[count - 1][0] >= bound:
-            count -= 1
-        if count:
-            return count
-    raise AssertionError("the earliest run starts after one that is later")
+def _due_of(queued: Queued) -> int:
+    return due_at(time_in(queued[0]))

@@ -62,7 +62,7 @@ class Record:
 
     @property
     def envelope_bytes(self) -> int:
-        return len(self.key or b"") + headers_bytes(self.headers)
+        return len(self.key or b"") + (headers_bytes(self.headers) if self.headers else 0)
 
 
 @final

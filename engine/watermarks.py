@@ -10,8 +10,8 @@ from typing import Final, NamedTuple
 
 from msgspec import Struct, structs
 
-from .nodes.bindings import Timing
 from .nodes.subscriptions import Subscription
+from .nodes.timing import Timing
 
 # So far may brokers' clocks differ, and a punctual record's time precede its arrival.
 SKEW_MS: Final = 100
@@ -19,8 +19,6 @@ SKEW_MS: Final = 100
 ALLOWANCE_MS: Final = SKEW_MS + 1
 # A time that is further ahead of the brokers' clock is from before that clock was set back.
 JUMP_MS: Final = 60_000
-# Timestamps that are further than this from their arrival are not to be gone by.
-ASTRAY_MS: Final = 5000
 UNKNOWN: Final = -1
 # fanin's own topics have brokers' times.
 OWN_TIMING: Final = Timing("timestamp", 0)
@@ -93,17 +91,3 @@ class Watermark(Struct, array_like=True, forbid_unknown_fields=True, frozen=True
             key: Reach(*map(max, reach, old.get(key, NOWHERE))).least(present)
             for key, reach in own.items()
         }
-
-
-def is_astray(drift_ms: int, grace_ms: int) -> bool:
-    """The drift is how long after their timestamps a partition's records arrive.
-
-    A grace is no help to timestamps that run ahead, so it does not count for those.
-    """
-    return not -ASTRAY_MS <= drift_ms <= ASTRAY_MS + grace_ms
-
-
-def counts_from_reading(timing: Timing, drift_ms: int) -> bool:
-    return timing.time_from == "read" or (
-        timing.time_from == "auto" and is_astray(drift_ms, timing.grace_ms)
-    )

@@ -46,6 +46,11 @@ def parse(text: bytes, decoder: msgspec.json.Decoder[T], max_bytes: int = MAX_EV
         raise (Invalid.from_decoder(error) if text else Invalid("empty, not JSON")) from None
 
 
+def without_padding(text: bytes) -> bytes:
+    """The JSON value itself, of a text that `parse` has accepted."""
+    return text.removeprefix(BOM_UTF8).strip()
+
+
 def parse_event(text: bytes) -> Event:
     """A valid event, with its id as text and its words filled in and in lower case."""
     event = parse(text, _EVENT)

@@ -17,14 +17,15 @@ from dataclasses import dataclass, field
 
 from ..backends.checkpoint import Checkpoint
 from ..backends.ports import Partition
+from ..engine.nodes.timing import counts_from_reading
 from ..engine.step import Rules
 from ..engine.timekeeper import UNBOUND, Timekeeper
-from ..engine.watermarks import OWN_TIMING, UNKNOWN, counts_from_reading
+from ..engine.watermarks import OWN_TIMING, UNKNOWN
 from ..schemas.limits import MIB
 
-AHEAD_BYTES = 3 * MIB
+AHEAD_BYTES = 5 * MIB
 # What the partitions of one fetch may bring between them while any event is ahead, and each at least.
-FETCH_AHEAD_BYTES, LEAST_BYTES = 2 * MIB, 64 * 1024
+FETCH_AHEAD_BYTES, LEAST_BYTES = 3 * MIB, 64 * 1024
 # A group whose watermark has not moved for so long is stuck. It gets longer while shards have to wait
 # to catch up, as the one that holds the watermark back may be among them.
 STUCK_S, STUCK_IN_A_CROWD_S = 2.0, 10.0

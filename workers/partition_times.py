@@ -12,9 +12,10 @@ from statistics import median_high
 from ..backends.checkpoint import TIMESTAMPS, UNMEASURED, Checkpoint, Passed
 from ..backends.ports import Partition
 from ..engine.nodes.subscriptions import Subscription
+from ..engine.nodes.timing import is_astray
 from ..engine.records import BY_BROKER, BY_READER, Record
 from ..engine.timekeeper import Timekeeper
-from ..engine.watermarks import JUMP_MS, UNKNOWN, is_astray
+from ..engine.watermarks import JUMP_MS, UNKNOWN
 from ..schemas.topics import Topics
 
 # Workers keep up with a topic if they have read all that it had this long ago: two quiet rounds.

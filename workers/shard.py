@@ -34,7 +34,7 @@ MOST_ENTRIES = 1000
 # An idle shard looks at Redis this often, to notice that it was emptied or taken.
 POLL_S = 1.0
 # The queued inputs that one transaction of a backlog loads.
-CATCH_UP_QUEUED_BYTES = 3 * FETCH_BYTES
+CATCH_UP_QUEUED_BYTES = 4 * FETCH_BYTES
 # An idle shard saves its watermarks this often, as stragglers count from those after a recovery.
 SAVE_WATERMARKS_MS = 10_000
 

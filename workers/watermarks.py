@@ -12,16 +12,9 @@ from typing import NamedTuple
 from ..backends.checkpoint import Checkpoint
 from ..backends.ports import Partition
 from ..backends.targets import Checkpoints, Target
-from ..engine.nodes.bindings import Timing
 from ..engine.nodes.subscriptions import Subscription
-from ..engine.watermarks import (
-    NOWHERE,
-    OWN_TIMING,
-    UNKNOWN,
-    Reach,
-    Watermark,
-    counts_from_reading,
-)
+from ..engine.nodes.timing import Timing, counts_from_reading
+from ..engine.watermarks import NOWHERE, OWN_TIMING, UNKNOWN, Reach, Watermark
 
 MAX_PENDING = 64
 

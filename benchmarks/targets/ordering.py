@@ -70,7 +70,8 @@ def ordered_rates(bench):
 
 def ordered_latency(bench):
     found = {}
-    for route in (NOT_KEYED, ON_TOPICS):
+    # The first is measured again: a new broker takes about a minute to compile its transactions' code.
+    for route in (ON_TOPICS, NOT_KEYED, ON_TOPICS):
         with bench.deployments([]) as (deployment,):
             produce = prepare(deployment, route)
             (worker,) = deployment.workers(1)

@@ -10,10 +10,10 @@ from ...schemas.errors import Invalid, TooLarge
 from ...schemas.events import Event, Reason, Status, salvage_ids
 from ...schemas.limits import MAX_EVENT_BYTES
 from ...schemas.parsing import parse_event
-from ..nodes.bindings import InputKey
 from ..nodes.catalog import Catalog
+from ..nodes.inputs import InputKey
 from ..records import BY_PRODUCER, MOVED, Output, Record, rejection
-from .forwards import Forward, decode_forward, encode_forward
+from .forwards import Forward, decode_forward, encode_forward, from_format_1
 from .slots import NodeView, Slot
 
 
@@ -91,8 +91,8 @@ def pack(arrived: Arrival) -> bytes:
     a, r = arrived, arrived.record
     if a.packed:
         return a.packed
-    # Most producers write the payload last.
-    start = (r.value or b"").rindex(a.payload)
+    # On a user's topic the payload is the whole value, and elsewhere most producers write it last.
+    start = 0 if a.payload is r.value else (r.value or b"").rindex(a.payload)
     return encode_forward(
         Forward(
             (r.topic, r.origin, r.offset, r.at, r.key, r.value, r.headers, r.timed_by),
@@ -117,7 +117,8 @@ def pack(arrived: Arrival) -> bytes:
 
 def unpack(message: bytes) -> Arrival:
     # One call, where compiled code would look each field up by its name.
-    fields = astuple(decode_forward(message))
+    found = decode_forward(message)
+    fields = astuple(found if isinstance(found, Forward) else from_format_1(found))
     row, node_id, execution, kind, name, index, status, count, start, end = fields[:10]
     topic, origin, offset, at, key, value, headers, timed_by = row
     record = Record(topic, origin, offset, at, key, value, headers, int(timed_by))
@@ -139,8 +140,7 @@ def move(arrived: Arrival, to_ms: int) -> None:
 
 
 def read_event(record: Record) -> Event:
-    if record.headers or (record.key is not None and len(record.key) > MAX_EVENT_BYTES):
-        check_envelope(record)
+    check_envelope(record)
     return parse_event(record.value or b"")
 
 

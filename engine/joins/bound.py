@@ -9,16 +9,18 @@ from collections.abc import Sequence
 from typing import Any, Final, final
 
 from ...schemas.errors import Invalid
-from ...schemas.events import Event
-from ...schemas.jsontext import ANY_VALUE, RAW_VALUE
-from ...schemas.parsing import parse
+from ...schemas.events import Status
+from ...schemas.jsontext import ANY_VALUE
+from ...schemas.parsing import parse, without_padding
 from ..nodes.bindings import Binding
 from ..nodes.catalog import Catalog
+from ..nodes.inputs import InputKey
 from ..nodes.plan import Plan
 from ..nodes.subscriptions import Subscription
+from ..nodes.timing import counts_from_reading
 from ..records import BY_BROKER, BY_PRODUCER, BY_READER, Output, Record
-from ..watermarks import SKEW_MS, counts_from_reading
-from .arrivals import Arrival, arrival, check_envelope, move, refusal
+from ..watermarks import SKEW_MS
+from .arrivals import Arrival, check_envelope, move, refusal
 
 Document = dict[str, Any]
 
@@ -123,29 +125,36 @@ def _execution(binding: Binding, document: Document) -> str | None:
 def _event(
     record: Record, node_id: str, execution: str, binding: Binding, document: Document
 ) -> Arrival:
-    key, payload = binding.input, parse(record.value or b"", RAW_VALUE)
-    event = Event(node_id, execution, key.type, key.branch, None, binding.status(document), payload)
-    return arrival(record, event, key)
+    payload = without_padding(record.value or b"")
+    return _arrival(record, node_id, execution, binding.input, binding.status(document), payload)
 
 
 def _offer(record: Record, subscription: Subscription, execution: str) -> Arrival:
-    key = subscription.input
-    event = Event(subscription.node_id, execution, key.type, key.branch, None, "success")
-    offer = arrival(record, event, key)
+    offer = _arrival(record, subscription.node_id, execution, subscription.input, "success", b"")
     offer.is_offer = True
     return offer
 
 
-def _document(record: Record) -> tuple[Document, Invalid | None]:
-    def text(data: bytes | None) -> str | None:
-        # Not "replace", which would make two different binary keys one execution.
-        return None if data is None else data.decode(errors="backslashreplace")
+def _arrival(
+    record: Record, node_id: str, execution: str, key: InputKey, status: Status, payload: bytes
+) -> Arrival:
+    kind, name, _ = key
+    return Arrival(
+        record, node_id, execution.encode(), kind, name, None, status, None, payload, key
+    )
 
-    headers = {name: text(value) for name, value in record.headers}
-    document: Document = {"key": text(record.key), "headers": headers}
+
+def _document(record: Record) -> tuple[Document, Invalid | None]:
+    headers = {name: _text(value) for name, value in record.headers}
+    document: Document = {"key": _text(record.key), "headers": headers}
     try:
         check_envelope(record)
         document["value"] = parse(record.value or b"", ANY_VALUE)
     except Invalid as problem:
         return document, problem
     return document, None
+
+
+def _text(data: bytes | None) -> str | None:
+    # Not "replace", which would make two different binary keys one execution.
+    return None if data is None else data.decode("utf-8", "backslashreplace")

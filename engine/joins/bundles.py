@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Raw
 
 from ...schemas.jsontext import dumps, loads
-from ..nodes.expressions import ExpressionFailed, Outgrown
+from ..nodes.expressions import ExpressionFailed
+from ..nodes.functions import Outgrown
 from ..nodes.plan import Plan
 from .join import Report
 

@@ -104,8 +104,9 @@ class JoinCache:
 
     def count_event(self, arrived: Arrival, change: int) -> None:
         """One that waits keeps its node's version in force, and those that its result would reach."""
-        self._step.count_waiting(arrived.node_id, arrived.version, change)
-        if (node := self.node(arrived.node_id)).below:
+        node = self.node(arrived.node_id)
+        self._count(node, arrived.version, change)
+        if node.below:
             if arrived.revision not in node.below_at:
                 node.below_at[arrived.revision] = self._catalog.below_at(node.id, arrived.revision)
             for plan in node.below_at[arrived.revision]:
@@ -125,9 +126,21 @@ class JoinCache:
                 )
             elif slot.was_stored:
                 changes[slot.key] = None
+        for node in self._nodes.values():
+            if node.waiting:
+                self._step.count_waiting(node.id, node.version, node.waiting)
 
     def _count_join(self, node: NodeView, version: int, change: int) -> None:
-        if version and self._catalog.plan(node.id, version).is_counted:
+        if not version:
+            return
+        plan = node.current if version == node.version else self._catalog.plan(node.id, version)
+        if plan is not None and plan.is_counted:
+            self._count(node, version, change)
+
+    def _count(self, node: NodeView, version: int, change: int) -> None:
+        if version == node.version:
+            node.waiting += change
+        else:
             self._step.count_waiting(node.id, version, change)
 
     def _due(self, slot: Slot) -> int:

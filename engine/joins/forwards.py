@@ -6,7 +6,7 @@ Field order is the format. A later release may add fields, with defaults, at the
 from msgspec import Struct, msgpack
 
 from ...schemas.events import Status
-from ..nodes.bindings import InputKey
+from ..nodes.inputs import InputKey
 from ..records import Headers
 
 # Topic, origin, offset, time, key, value, headers, and who set that time.
@@ -43,13 +43,10 @@ class _Format1(_Forward, tag=1):
 
 
 encode_forward = msgpack.Encoder().encode
-_decode: msgpack.Decoder[Forward | _Format1] = msgpack.Decoder(Forward | _Format1)
+decode_forward = msgpack.Decoder(Forward | _Format1).decode
 
 
-def decode_forward(message: bytes) -> Forward:
-    found = _decode.decode(message)
-    if isinstance(found, Forward):
-        return found
+def from_format_1(found: _Format1) -> Forward:
     key, definition = found.read_as or (None, None)
     shared = {name: getattr(found, name) for name in _Forward.__struct_fields__}
     return Forward(

@@ -15,8 +15,8 @@ from ...schemas.events import Event, Status
 from ...schemas.jsontext import dumps
 from ...schemas.limits import MAX_RESULT_BYTES
 from ...schemas.results import Outcome
-from ..nodes.bindings import InputKey
 from ..nodes.catalog import Catalog
+from ..nodes.inputs import InputKey
 from ..nodes.plan import Plan
 from ..records import BY_READER, Output, Record, header, rejection, trace_headers
 from ..state import due_at

@@ -12,7 +12,8 @@ from ...schemas.jsontext import dumps
 from ...schemas.limits import MAX_RESULT_BYTES
 from ...schemas.results import Branch, MissingBranch, Outcome, Waiting, WaitingSummary
 from ...schemas.times import format_time
-from ..nodes.expressions import ExpressionFailed, Outgrown
+from ..nodes.expressions import ExpressionFailed
+from ..nodes.functions import Outgrown
 from ..nodes.plan import Plan
 from ..step import Step
 from ..varints import write_decimal
@@ -23,9 +24,10 @@ OUTGROWN: Final = f"the result would be larger than {MAX_RESULT_BYTES:,} bytes"
 # The least that a branch adds to a result, besides its name and payload.
 BRANCH_BYTES: Final = len(dumps(Branch(0, "", "success", Raw(), format_time(0))))
 
-# How the times of recent seconds start. `lru_cache` would be a call out of compiled code.
-_SECONDS: Final[dict[int, bytes]] = {}
-_MOST_SECONDS: Final = 4096
+# How the times of recent hours start. `lru_cache` would be a call out of compiled code.
+_HOURS: Final[dict[int, bytes]] = {}
+_MOST_HOURS: Final = 4096
+_SECONDS: Final = [b"%02d:%02d." % divmod(second, 60) for second in range(3600)]
 _INDEX: Final = attrgetter("index")
 
 
@@ -127,13 +129,14 @@ def _is_plain(text: bytes) -> bool:
 
 
 def _write_time(out: BytesWriter, time_ms: int) -> None:
-    second = time_ms // 1000
-    start = _SECONDS.get(second)
+    hour = time_ms // 3_600_000
+    start = _HOURS.get(hour)
     if start is None:
-        if len(_SECONDS) == _MOST_SECONDS:
-            _SECONDS.clear()
-        start = _SECONDS[second] = b'"' + format_time(time_ms).encode()[:-4]
+        if len(_HOURS) == _MOST_HOURS:
+            _HOURS.clear()
+        start = _HOURS[hour] = b'"' + format_time(time_ms).encode().partition(b":")[0] + b":"
     out.write(start)
+    out.write(_SECONDS[time_ms // 1000 % 3600])
     write_decimal(out, time_ms // 100 % 10)
     write_decimal(out, time_ms // 10 % 10)
     write_decimal(out, time_ms % 10)

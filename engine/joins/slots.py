@@ -32,6 +32,8 @@ class NodeView:
         # By revision, as far as it has been asked for.
         self.below_at: dict[int, list[Plan]] = {}
         self.linked = chains.families.get(node_id, [])
+        # How many more joins and events wait on the current version than before the step.
+        self.waiting = 0
 
 
 @final

@@ -10,8 +10,8 @@ from typing import Final
 
 from librt.strings import BytesWriter, write_i64_be, write_u32_be
 
-from ..nodes.bindings import RANKS
 from ..nodes.graph import Chains
+from ..nodes.inputs import RANKS
 from ..queues import begin_key, moment_in
 from ..step import Queued
 from .arrivals import Arrival, unpack

@@ -1,6 +1,6 @@
 """How a record on a user's topic becomes an event."""
 
-from typing import Any, Final, NamedTuple
+from typing import Any, final
 
 from msgspec import UNSET
 
@@ -10,37 +10,13 @@ from ...schemas.fields import identifier
 from ...schemas.jsontext import as_text, dumps
 from ...schemas.nodes import Input, Trigger
 from ...schemas.times import parse_moment, to_ms
-from .expressions import Expression, ExpressionFailed, Outgrown
-
-# The order of the kinds of event, where nothing else decides.
-RANKS: Final[dict[str | None, int]] = {"open": 0, "cancel": 1, "branch": 2, "release": 3}
-_TIME_WORDS: Final = ("auto", "timestamp", "read")
-
-
-class Timing(NamedTuple):
-    """Where a binding finds a record's time, and how long after that the record may reach Kafka."""
-
-    time_from: str
-    grace_ms: int
-
-    @property
-    def path(self) -> str:
-        """Empty unless the time is at one."""
-        return "" if self.time_from in _TIME_WORDS else self.time_from
-
-    @property
-    def key(self) -> str:
-        return f"{self.grace_ms} {self.time_from}"
+from .expressions import Expression, ExpressionFailed
+from .functions import Outgrown
+from .inputs import InputKey
+from .timing import TIME_WORDS, Timing
 
 
-class InputKey(NamedTuple):
-    """Names one way in which a node gets events, whatever the version. A chain input has no topic."""
-
-    type: EventType
-    branch: str | None
-    topic: str | None
-
-
+@final
 class Binding:
     def __init__(self, given: Input | Trigger, type: EventType, field: str) -> None:
         self.field = field
@@ -64,11 +40,11 @@ class Binding:
             self._status = _path(given.status_from, f"{field}.statusFrom")
             self._statuses = given.statuses
         time_from = "auto" if given.time_from is UNSET else given.time_from.strip()
-        if time_from.lower() in _TIME_WORDS:
+        if time_from.lower() in TIME_WORDS:
             time_from = time_from.lower()
         self.timing = Timing(time_from, to_ms(given.grace_seconds or 0))
         self.time_path = self.timing.path
-        self._time = None if time_from in _TIME_WORDS else _time_path(time_from, field)
+        self._time = None if time_from in TIME_WORDS else _time_path(time_from, field)
         # Equal for two versions of a node that read the topic in the same way.
         self.definition = dumps(given)
 
@@ -111,7 +87,7 @@ def _time_path(text: str, field: str) -> Expression:
     try:
         return _path(text, f"{field}.timeFrom")
     except Invalid as problem:
-        words = ", ".join(_TIME_WORDS)
+        words = ", ".join(TIME_WORDS)
         raise Invalid(f"must be {words} or a path: {problem.message}", problem.field) from None
 
 

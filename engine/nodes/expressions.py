@@ -1,99 +1,23 @@
-"""JMESPath, checked when a node is written and exact with decimals."""
+"""JMESPath, checked when a node is written."""
 
-from collections.abc import Iterable
-from contextlib import suppress
-from decimal import (
-    ROUND_CEILING,
-    ROUND_FLOOR,
-    Context,
-    Decimal,
-    Inexact,
-    InvalidOperation,
-    Overflow,
-)
-from functools import reduce
-from typing import Any
+from typing import Any, Final, final
 
 import jmespath
-from jmespath import functions
 from jmespath.exceptions import JMESPathError
 from jmespath.visitor import Options, TreeInterpreter
 
 from ...schemas.errors import Invalid
-from ...schemas.jsontext import Number, as_text
-from ...schemas.limits import MAX_DIGITS, MAX_RESULT_BYTES
+from .functions import Functions
 
-_EXACT = Context(prec=2 * MAX_DIGITS, traps=[Inexact, InvalidOperation, Overflow])
-_TAKE_A_REFERENCE = ("map", "max_by", "min_by", "sort_by")
+_TAKE_A_REFERENCE: Final = ("map", "max_by", "min_by", "sort_by")
+_INTERPRETER: Final = TreeInterpreter(Options(custom_functions=Functions()))
 
 
 class ExpressionFailed(Exception):
     """An expression does not fit the data. The message holds none of the data."""
 
 
-class Outgrown(Exception):
-    """The result would be past its size limit."""
-
-
-def _exact(number: float) -> Decimal:
-    return _EXACT.create_decimal(as_text(number))
-
-
-def _total(numbers: Iterable[float]) -> Decimal:
-    return reduce(_EXACT.add, map(_exact, numbers), Decimal(0))
-
-
-def _number(value: Decimal) -> int | Number:
-    return int(value) if value.as_tuple().exponent == 0 else Number(str(value))
-
-
-class _Functions(functions.Functions):
-    """JMESPath's own go through floats, which lose digits."""
-
-    @functions.signature({"types": ["array-number"]})
-    def _func_sum(self, numbers: list[float]) -> int | Number:
-        return _number(_total(numbers))
-
-    @functions.signature({"types": ["array-number"]})
-    def _func_avg(self, numbers: list[float]) -> int | Number | None:
-        return _number(Context(prec=17).divide(_total(numbers), len(numbers))) if numbers else None
-
-    @functions.signature({"types": ["number"]})
-    def _func_abs(self, number: float) -> int | Number:
-        return _number(_exact(number).copy_abs())
-
-    @functions.signature({"types": ["number"]})
-    def _func_ceil(self, number: float) -> int | Number:
-        return _number(_exact(number).to_integral_value(ROUND_CEILING))
-
-    @functions.signature({"types": ["number"]})
-    def _func_floor(self, number: float) -> int | Number:
-        return _number(_exact(number).to_integral_value(ROUND_FLOOR))
-
-    @functions.signature({"types": []})
-    def _func_to_number(self, value: Any) -> Any:
-        if not isinstance(value, str):
-            return value if isinstance(value, int | float) and not isinstance(value, bool) else None
-        with suppress(ArithmeticError):
-            if (number := _EXACT.create_decimal(value.strip())).is_finite():
-                return _number(number)
-        return None
-
-    @functions.signature({"types": []})
-    def _func_to_string(self, value: object) -> str:
-        return as_text(value)
-
-    @functions.signature({"types": ["string"]}, {"types": ["array-string"]})
-    def _func_join(self, separator: str, texts: list[str]) -> str:
-        # The one function with which a small payload can multiply itself.
-        if len(separator) * (len(texts) - 1) > MAX_RESULT_BYTES:
-            raise Outgrown
-        return separator.join(texts)
-
-
-_INTERPRETER = TreeInterpreter(Options(custom_functions=_Functions()))
-
-
+@final
 class Expression:
     def __init__(self, text: str, field: str) -> None:
         self.field = field
@@ -131,7 +55,7 @@ def _check_calls(tree: Any, field: str) -> None:
         raise Invalid(f"& is only for an argument of {', '.join(_TAKE_A_REFERENCE)}", field)
     if tree["type"] == "function_expression":
         name, given = tree["value"], len(tree["children"])
-        table: Any = _Functions.FUNCTION_TABLE
+        table: Any = Functions.FUNCTION_TABLE
         if name not in table:
             raise Invalid(f"JMESPath has no function {name}()", field)
         wanted = table[name]["signature"]

@@ -18,8 +18,9 @@ from ...schemas.nodes import DEFAULT_OPEN_COUNT, Input, Node
 from ...schemas.results import Outcome
 from ...schemas.times import to_ms
 from ...schemas.topics import Topics
-from .bindings import Binding, InputKey
+from .bindings import Binding
 from .calendar import Calendar
+from .inputs import InputKey
 from .mapping import FieldMapping
 
 _SUCCESS: Final[frozenset[Status]] = frozenset({"success"})

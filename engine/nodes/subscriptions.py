@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from .bindings import RANKS, Binding, InputKey, Timing
+from .bindings import Binding
+from .inputs import RANKS, InputKey
 from .ordering import Ordering
+from .timing import Timing
 
 
 class OldVersion(NamedTuple):

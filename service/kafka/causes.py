@@ -13,7 +13,8 @@ from ...backends.ports import Partition, ShardView
 from ...backends.targets import Checkpoints, Target, explain_holds
 from ...engine.nodes.catalog import Catalog
 from ...engine.nodes.subscriptions import Subscription, Subscriptions
-from ...engine.watermarks import OWN_TIMING, counts_from_reading
+from ...engine.nodes.timing import counts_from_reading
+from ...engine.watermarks import OWN_TIMING
 from ...schemas.errors import Unavailable
 from ...schemas.queues import Cause
 from ...schemas.times import format_time

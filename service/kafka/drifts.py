@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...backends.checkpoint import UNMEASURED
 from ...backends.targets import Checkpoints
 from ...engine.nodes.subscriptions import Subscription, Subscriptions
-from ...engine.watermarks import is_astray
+from ...engine.nodes.timing import is_astray
 from .findings import Finding
 
 _CHOOSE = (
