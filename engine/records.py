@@ -85,6 +85,14 @@ class Output:
         self.partition_by = partition_by
 
 
+def are_timed_by_brokers(records: list[Record]) -> bool:
+    return all(record.timed_by == BY_BROKER for record in records)
+
+
+def count_from(records: list[Record], topic: str) -> int:
+    return sum(record.topic == topic for record in records)
+
+
 def home(key: bytes, partitions: int) -> int:
     """Where Java's default partitioner puts this key."""
     return int(_murmur2(key) & 0x7FFFFFFF) % partitions

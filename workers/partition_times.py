@@ -13,7 +13,7 @@ from ..backends.checkpoint import TIMESTAMPS, UNMEASURED, Checkpoint, Passed
 from ..backends.ports import Partition
 from ..engine.nodes.subscriptions import Subscription
 from ..engine.nodes.timing import is_astray
-from ..engine.records import BY_BROKER, BY_READER, Record
+from ..engine.records import BY_BROKER, BY_READER, Record, are_timed_by_brokers
 from ..engine.timekeeper import Timekeeper
 from ..engine.watermarks import JUMP_MS, UNKNOWN
 from ..schemas.topics import Topics
@@ -26,7 +26,7 @@ _QUARTER = 4
 _NONE = Passed(UNKNOWN, UNKNOWN)
 
 # For loops over every record, which then run outside the interpreter.
-_ORIGIN, _TIME, _TIMED_BY = attrgetter("origin"), attrgetter("at"), attrgetter("timed_by")
+_ORIGIN, _TIME = attrgetter("origin"), attrgetter("at")
 
 
 class PartitionTimes:
@@ -45,7 +45,7 @@ class PartitionTimes:
     def before_taking(self, records: list[Record], now_ms: int) -> None:
         """For a slice at the head."""
         for partition, own in self._by_partition(records):
-            is_exact = set(map(_TIMED_BY, own)) == {BY_BROKER}
+            is_exact = are_timed_by_brokers(own)
             if partition.topic not in (self._topics.events, self._topics.commands):
                 self._set_drift(
                     partition, None if is_exact else self._drift(partition, own, now_ms)
@@ -94,9 +94,9 @@ class PartitionTimes:
 
     def _by_partition(self, records: list[Record]) -> Iterator[tuple[Partition, list[Record]]]:
         is_one = bool(records) and records[0].origin == records[-1].origin
-        for origin, own in [(records[0].origin, records)] if is_one else groupby(records, _ORIGIN):
-            if partition := self.partitions.get(origin):
-                yield partition, list(own)
+        for own in [records] if is_one else (list(own) for _, own in groupby(records, _ORIGIN)):
+            if partition := self.partitions.get(own[0].origin):
+                yield partition, own
 
     def _readers(self, partition: Partition, *, is_reread: bool) -> list[Subscription]:
         rereads = self._checkpoint.rereads.get(partition, {})

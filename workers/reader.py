@@ -7,14 +7,13 @@ and `alignment.py` which of them have to wait for the others.
 
 import asyncio
 from collections.abc import Sequence
-from operator import attrgetter, countOf
 from typing import NamedTuple
 
 from ..backends.checkpoint import Checkpoint
 from ..backends.ports import Fetched, Partition
 from ..engine.nodes.catalog import Catalog
 from ..engine.nodes.subscriptions import Subscription
-from ..engine.records import Output, Record
+from ..engine.records import Output, Record, count_from
 from ..engine.step import Rules
 from ..engine.timekeeper import Timekeeper
 from .alignment import Alignment
@@ -25,9 +24,6 @@ from .partition_times import PartitionTimes
 
 # While a topic is read again, the head is waited for no longer than this before the other lane.
 REREAD_POLL_S = 0.01
-
-# For a loop over every record, which then runs outside the interpreter.
-_TOPIC = attrgetter("topic")
 
 
 class Closing(NamedTuple):
@@ -146,7 +142,7 @@ class ShardReader:
         taken, is_reread = self._lane.records[:count], self._lane is self._reread
         self.times.after_taking(taken, self._context.broker.now_ms(), is_reread=is_reread)
         self._lane.consume(count)
-        return count - countOf(map(_TOPIC, taken), self.inbox.topic)
+        return count - count_from(taken, self.inbox.topic)
 
     def put_back(self) -> None:
         """Drop what was fetched at the head and not taken. It will be fetched again."""

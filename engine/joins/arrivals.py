@@ -116,8 +116,8 @@ def pack(arrived: Arrival) -> bytes:
 
 
 def unpack(message: bytes) -> Arrival:
-    # One call, where compiled code would look each field up by its name.
     found = decode_forward(message)
+    # One call, where compiled code would look each field up by its name.
     fields = astuple(found if isinstance(found, Forward) else from_format_1(found))
     row, node_id, execution, kind, name, index, status, count, start, end = fields[:10]
     topic, origin, offset, at, key, value, headers, timed_by = row

@@ -30,14 +30,19 @@ class JoinCache:
         self._step = step
         self._catalog = catalog
         self._nodes: dict[str, NodeView] = {}
+        self._latest: NodeView | None = None
         self._slots: dict[bytes, Slot] = {}
         # The keys of all slots so far, and of their markers.
         self.keys: list[bytes] = []
 
     def node(self, node_id: str) -> NodeView:
+        # Each event brings a new string, which takes longer to hash than to compare.
+        if self._latest is not None and self._latest.id == node_id:
+            return self._latest
         node = self._nodes.get(node_id)
         if node is None:
             node = self._nodes[node_id] = NodeView(node_id, self._catalog)
+        self._latest = node
         return node
 
     def slot(self, node_id: str, execution: bytes) -> Slot:

@@ -8,7 +8,7 @@ from typing import Final, final
 
 from ..queues import enqueue, queue_index
 from ..records import BY_BROKER, BY_PRODUCER, BY_READER, home
-from ..step import Queued, Step
+from ..step import Step
 from ..timekeeper import Timekeeper
 from .arrivals import Arrival, move, pack
 from .bound import Present
@@ -32,7 +32,7 @@ class Router:
         self._home_partition = f"{events_topic}:{step.shard}"
         self.present = None if keeper is None else Present(step.now_ms, keeper.drifts)
         self.has_met_one_out_of_place = False
-        self._queued: dict[str, list[Queued]] = {}
+        self._nodes: list[NodeView] = []
         self._partition_keys: dict[str, bytes] = {}
 
     def from_source(self, arrived: Arrival) -> Arrival:
@@ -87,9 +87,13 @@ class Router:
         return arrived.is_at_once
 
     def write_back(self) -> None:
-        for node_id, queued in self._queued.items():
-            assert self._keeper is not None
-            enqueue(self._step, self._keeper, queue_index(node_id), queued)
+        if (keeper := self._keeper) is None:
+            return
+        for node in self._nodes:
+            if node.queued:
+                enqueue(self._step, keeper, queue_index(node.id), node.queued)
+            for origin, size in node.queued_bytes.items():
+                keeper.note_queued(origin, keeper.wait_of(node.id).group, size)
 
     def _node(self, node_id: str) -> NodeView:
         node, keeper = self._cache.node(node_id), self._keeper
@@ -100,6 +104,9 @@ class Router:
             node.has_queue = any(
                 queue_index(n) in keeper.dues for n in ordering.chains.whole(node_id)
             )
+            if node.is_ordered:
+                node.turns_ms = keeper.wait_of(node_id).turns_ms
+            self._nodes.append(node)
         return node
 
     def _at_home(self, arrived: Arrival) -> Arrival:
@@ -107,8 +114,7 @@ class Router:
         if keeper is None or record.timed_by == BY_READER:
             return self._to_join(arrived)
         if record.timed_by != BY_BROKER:
-            wait = keeper.wait_of(node.id)
-            earliest_ms = wait.turns_ms if node.is_ordered else wait.timeouts_ms
+            earliest_ms = node.turns_ms if node.is_ordered else keeper.wait_of(node.id).timeouts_ms
             if record.at < earliest_ms:
                 move(arrived, earliest_ms)
         # A node that has just stopped being ordered first takes what it had queued.
@@ -124,10 +130,7 @@ class Router:
         partition = self._partition_keys.get(origin)
         if partition is None:
             partition = self._partition_keys[origin] = partition_key(origin)
-        queued = self._queued.get(arrived.node_id)
-        if queued is None:
-            queued = self._queued[arrived.node_id] = []
-        queued.append((sort_key(step.scratch(), arrived, partition), message))
+        arrived.node.queued.append((sort_key(step.scratch(), arrived, partition), message))
         self._cache.count_event(arrived, 1)
 
 
@@ -136,4 +139,5 @@ def _note_reading(keeper: Timekeeper, arrived: Arrival, size: int) -> None:
     if arrived.time_path and record.timed_by == BY_PRODUCER:
         keeper.path_times.setdefault((record.origin, arrived.time_path), []).append(record.at)
     if arrived.node.is_ordered and record.timed_by != BY_READER:
-        keeper.note_queued(record.origin, keeper.wait_of(arrived.node_id).group, size)
+        sizes = arrived.node.queued_bytes
+        sizes[record.origin] = sizes.get(record.origin, 0) + size

@@ -7,6 +7,7 @@ from mypy_extensions import mypyc_attr
 from ..nodes.catalog import Catalog
 from ..nodes.plan import Plan
 from ..state import ttl_key
+from ..step import Queued
 from .join import Held, Join
 from .stored import slot_key
 
@@ -25,6 +26,11 @@ class NodeView:
         self.revision = catalog.revision
         # A router fills these in. It has a queue if any node of its chain has events in one.
         self.is_routed = self.is_ordered = self.is_on_short_cut = self.has_queue = False
+        # And if it is ordered: the time up to which its events have had their turns,
+        self.turns_ms = 0
+        # those that are to be queued here, and by origin the bytes that will have to wait anywhere.
+        self.queued: list[Queued] = []
+        self.queued_bytes: dict[str, int] = {}
         chains = catalog.chains
         self.depth = chains.depths.get(node_id, 0)
         self.above = chains.above.get(node_id, [])

@@ -49,6 +49,14 @@ def test_a_record_that_does_not_fit_is_a_dead_letter(value):
     assert (joins.reasons, joins.store.entries) == (["invalid_event"], {})
 
 
+@pytest.mark.parametrize("text", [b'{"a": 1.50}', b"[ ]", b'" a "', b"7", b"null"])
+@pytest.mark.parametrize(("before", "after"), [(b"", b""), (b"\xef\xbb\xbf \t", b"\r\n")])
+def test_a_payload_is_the_value_without_what_surrounds_it(text, before, after):
+    joins = Joins(node(inputs=[{"nodeId": "A", "topic": "payments"}]))
+    (result,) = joins.send(before + text + after, topic="payments", key=b"17").outputs
+    assert b'"payload":%b,' % text in result.value
+
+
 def test_tombstones_and_records_that_differ_are_passed_over():
     joins = Joins(node(inputs=[PAYMENT]))
     pay(joins, None)

@@ -18,6 +18,8 @@ from fanin.backends.settings import Settings
 from tests.servers.processes import until
 from tests.support import chained, event, node
 
+from .timing import open_transaction
+
 # A worker under this limit on its heap fails, and its test with it, where it would grow without bound.
 CAPPED = [
     sys.executable,
@@ -162,12 +164,16 @@ def test_large_values_under_a_cap_on_memory(deployment):
 
 
 def test_1000_large_joins_fall_due_at_once_under_a_cap_on_memory(deployment, own_redis):
-    deployment.apply(node(timeoutSeconds=0.001))
-    # All are due before any can time out, since the worker must first read the backlog.
+    deployment.create_topic("b")
+    inputs = ["A", deployment.reading("b", "B")]
+    deployment.apply(node(inputs=inputs, timeoutSeconds=0.001, ordering="arrival"))
     text = json.dumps(event("A", "%d", payload="x" * 400_000)).encode()
     for first in range(0, 1000, 100):
         deployment.produce([text % n for n in range(first, first + 100)])
-    deployment.workers(1, program=CAPPED)
+    # This holds the timeouts back until all are due.
+    with open_transaction(deployment, "b"):
+        (worker,) = deployment.workers(1, program=CAPPED)
+        until(lambda: worker.metric("fanin_waiting_joins") == 1000, "the joins", timeout_s=180)
     timeouts, keys = deployment.follow("timeouts"), set()
 
     def all_came():

@@ -3,7 +3,6 @@
 import json
 import re
 import time
-from contextlib import contextmanager
 
 import pytest
 
@@ -16,6 +15,8 @@ from tests.servers.processes import until
 from tests.servers.site import TOKENS, Site
 from tests.support import chained, event, node
 
+from .timing import open_transaction
+
 
 @pytest.fixture
 def client(deployment, monkeypatch):
@@ -23,17 +24,6 @@ def client(deployment, monkeypatch):
     kafka, redis = deployment.env["FANIN_KAFKA"], deployment.env["FANIN_REDIS"]
     with BlockingClient(kafka=kafka, redis=redis, prefix=deployment.prefix) as client:
         yield client
-
-
-@contextmanager
-def open_transaction(deployment, topic, partition=0):
-    producer = deployment.producer(**{"transactional.id": deployment.prefix})
-    producer.init_transactions()
-    producer.begin_transaction()
-    producer.produce(deployment.topic(topic), "{}", partition=partition)
-    producer.flush()
-    yield
-    producer.abort_transaction()
 
 
 def causes(queue):
