@@ -28,7 +28,8 @@ from . import cluster, kafka, redis, world
 from .run import WORKLOADS, simulate
 from .sources import GAPS
 
-SEEDS = range(120)
+# The last four reach the rarest paths: a stuck node left behind, and a zombie in another's transaction.
+SEEDS = [*range(120), 133, 288, 328, 901]
 
 
 @pytest.fixture(autouse=True)
