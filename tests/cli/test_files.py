@@ -90,7 +90,7 @@ def test_a_broken_array_names_the_line():
         items(b"\n".join([b"", b"[", A + b",", B, C, b"]"]))
 
 
-PACKED = gzip.compress(A * 50)
+PACKED = gzip.compress(A * 50, mtime=0)
 
 
 @pytest.mark.parametrize("content", [A, PACKED[:-9], PACKED[:10] + b"\xff" * 20])
