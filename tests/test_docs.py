@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,8 @@ from .support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```$", re.M | re.S)
+# The nodes with which a page shows events that wait for their turn.
+LEFT_WAITING = ["delivery"]
 
 
 def shown_as(expected):
@@ -82,7 +85,7 @@ def test_the_examples(page, request, tmp_path):
             deployment = request.getfixturevalue("deployment")
             for worker in (deployment.worker("join"), deployment.worker("accumulator")):
                 worker.wait_until_ready()
-            env, settle = env | deployment.env, deployment.drain
+            env, settle = env | deployment.env, partial(deployment.drain, but=LEFT_WAITING)
             text = text.replace("localhost:9092", env["FANIN_KAFKA"]).replace(
                 '"shipping', f'"{deployment.prefix}'
             )

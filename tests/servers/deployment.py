@@ -18,7 +18,7 @@ from confluent_kafka import admin
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from fanin.client import BlockingClient
-from fanin.engine.queues import is_queue
+from fanin.engine.queues import is_queue, queue_index
 
 from .processes import Process, free_port, until
 
@@ -359,21 +359,26 @@ class Deployment:
         )
         return sum(end - committed.get(partition, 0) for partition, end in ends.items())
 
-    def has_queued(self, kind="join"):
-        """Whether anything that has been read still waits for its turn."""
+    def has_queued(self, kind="join", but=()):
+        """Whether anything that has been read still waits for its turn, but for these nodes' events."""
         with self.redis() as client:
             return any(
-                is_queue(index)
+                is_queue(index) and index not in map(queue_index, but)
                 for shard in range(self.shards)
                 for index in client.zrange(f"{self.prefix}:{{{kind}.{shard}}}:indexes", 0, -1)
             )
 
-    def is_drained(self, kind="join"):
+    def is_drained(self, kind="join", but=()):
         # A command that leaves a queue may be sent on to another shard, so the lag is asked twice.
-        return not (self.lag(kind) or self.has_queued(kind) or self.lag(kind))
+        return not (self.lag(kind) or self.has_queued(kind, but) or self.lag(kind))
 
-    def drain(self, kind="join"):
-        until(lambda: self.is_drained(kind), "the workers to catch up", timeout_s=120, every_s=0.1)
+    def drain(self, kind="join", but=()):
+        until(
+            lambda: self.is_drained(kind, but),
+            "the workers to catch up",
+            timeout_s=120,
+            every_s=0.1,
+        )
 
     def redis(self):
         return redis.Redis.from_url(self.env["FANIN_REDIS"])
