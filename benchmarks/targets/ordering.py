@@ -116,9 +116,13 @@ def long_backlog(bench):
 
 
 def grace(bench):
+    return under_full_load(bench, 0) | under_full_load(bench, 60)
+
+
+def under_full_load(bench, grace_s):
     """Events come faster than the worker takes them, while another ordered node is probed."""
     with bench.deployments([]) as (deployment,):
-        produce, events = prepare(deployment, ON_TOPICS, graceSeconds=60), 1_200_000
+        produce, events = prepare(deployment, ON_TOPICS, graceSeconds=grace_s), 1_200_000
         (worker,), empty = deployment.workers(1), redis_bytes(deployment)
         deployment.apply({"_id": "other", "ordering": "time", "inputNodes": [{"nodeId": "A"}]})
         others, results, waits, most = (
@@ -137,7 +141,7 @@ def grace(bench):
             most = max(most, redis_bytes(deployment) - empty)
         filling.join()
         return {
-            "beside a 60 s grace under full load, another node's longest wait in s": max(waits),
-            "that grace's worker MB": peak_mb(worker),
-            "that grace's Redis bytes an event": most / events,
+            f"a {grace_s} s grace under full load, another node's longest wait in s": max(waits),
+            f"a {grace_s} s grace under full load, worker MB": peak_mb(worker),
+            f"a {grace_s} s grace under full load, Redis bytes an event": most / events,
         }
