@@ -1,5 +1,6 @@
 """The ASGI application."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import Any
@@ -11,9 +12,9 @@ from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, generate_latest
 
-from ..schemas.errors import FaninError
+from ..schemas.errors import FaninError, Unavailable
 from ..service.interface import DirectService
-from . import accumulator, history, joins, nodes, queues
+from . import accumulator, history, joins, nodes, queues, status
 from .bodies import Bodies
 from .openapi import openapi
 from .pages import console_pages
@@ -23,7 +24,7 @@ from .routes import Answer, Call, Route, answer, routes_in
 from .shutdown import Shutdown
 from .tokens import Tokens
 
-ROUTES = routes_in(nodes, joins, history, queues, accumulator)
+ROUTES = routes_in(status, nodes, joins, history, queues, accumulator)
 
 
 def create_app(
@@ -38,6 +39,13 @@ def create_app(
     )
     document, bodies = openapi(ROUTES), Bodies()
 
+    async def opened(within_s: float | None) -> DirectService:
+        try:
+            async with asyncio.timeout(within_s):
+                return await service()
+        except TimeoutError:
+            raise Unavailable("Kafka: no answer in time") from None
+
     def handler(route: Route) -> HTTPRouteHandler:
         async def respond(request: Request[Any, Any, Any]) -> Answer:
             role = tokens.role_of(request.headers.get("Authorization", ""))
@@ -45,10 +53,9 @@ def create_app(
                 return _unauthorized()
             parameters = parse_query(request.query_params.multi_items(), route.query)
             role.require(route.role_for(parameters))
+            own = await opened(route.opening_s)
             async with AsyncExitStack() as held:
-                call = Call(
-                    request, route, parameters, await service(), role, shutdown, bodies, held
-                )
+                call = Call(request, route, parameters, own, role, shutdown, bodies, held)
                 if route.body is None:
                     await call.refuse_fields()
                 return await route.handler(call)

@@ -6,15 +6,15 @@ from ..schemas.events import Event, Reason
 from ..schemas.history import HistoryPage, LetterFilter, ResultFilter, SummaryPage
 from ..schemas.records import RejectionPage
 from ..schemas.repair import EndedPick, EndingEvent, LetterPick, Redriven, Repaired, WaitingPick
-from .joins import PAGING, RESULT_FILTER, SPAN, check_role, filter_of
+from .joins import OF_JOIN, PAGING, RESULT_FILTER, SPAN, check_role, filter_of
 from .nodes import NODE
 from .routes import Answer, Call, Parameter, Route, answer
 from .tokens import Role
 
-_LETTER_FILTER = SPAN | {
-    "node": Parameter(str, None, "Only this node's."),
+_LETTER_FILTER = {
+    **SPAN,
+    **OF_JOIN,
     "reason": Parameter(list[Reason], (), "Only those with one of these reasons."),
-    "executionId": Parameter(str, None, "Only this execution's."),
 }
 _DRY_RUN = {"dryRun": Parameter(bool, False, "Say what would be done, and send nothing.")}
 _WAITING_PICK = msgspec.json.Decoder(WaitingPick)

@@ -16,7 +16,7 @@ from ..schemas.limits import MAX_ATTEMPT
 from ..schemas.nodes import Outcome
 from ..schemas.parsing import parse_each, parse_event, split_batch
 from ..schemas.records import Rejection
-from ..schemas.results import Ended, Waiting, WaitingPage
+from ..schemas.results import Ended, NodeJoin, Waiting, WaitingPage
 from ..schemas.status import ShardStatus
 from ..service.history import stream_filter
 from ..service.interface import Published
@@ -37,8 +37,11 @@ SPAN = {
     "since": Parameter(str, None, "A time, or a span back from now such as `7d`."),
     "until": Parameter(str, None, "Like `since`."),
 }
-RESULT_FILTER = SPAN | {
-    "node": Parameter(str, None, "Only this node's."),
+OF_NODE = {"node": Parameter(str, None, "Only this node's.")}
+OF_JOIN = OF_NODE | {"executionId": Parameter(str, None, "Only this execution's.")}
+RESULT_FILTER = {
+    **SPAN,
+    **OF_JOIN,
     "outcome": Parameter(list[Outcome], (), "Only results with one of these outcomes."),
     "missing": Parameter(str, None, "Only results that lack this branch."),
 }
@@ -121,6 +124,20 @@ async def get_execution(call: Call) -> Answer:
 async def count_waiting(call: Call) -> Answer:
     """How many joins wait, for each node."""
     return answer(await call.service.waiting_counts())
+
+
+@Route("GET", "/api/executions", Role.READ, {200: WaitingPage}, (404,), query=OF_NODE | PAGING)
+async def list_all_waiting(call: Call) -> Answer:
+    """The waiting joins of all nodes, deleted ones included, nearest deadline first."""
+    return answer(
+        await call.service.waiting(call.query("node"), call.query("cursor"), call.query("limit"))
+    )
+
+
+@Route("GET", "/api/executions/{executionId:str}/joins", Role.READ, {200: list[NodeJoin]}, (404,))
+async def list_joins(call: Call) -> Answer:
+    """The execution's join on each node that has one, deleted nodes included."""
+    return answer(await call.service.joins_of(call.path("executionId")))
 
 
 @Route(

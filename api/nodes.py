@@ -160,3 +160,9 @@ async def place_node(call: Call) -> Answer:
 async def get_canvas(call: Call) -> Answer:
     """All nodes as a canvas shows them."""
     return answer(list((await call.service.canvas()).values()))
+
+
+@Route("GET", "/api/positions", Role.READ, {200: dict[str, Position]})
+async def list_positions(call: Call) -> Answer:
+    """Where the nodes stand that somebody has placed on the canvas."""
+    return answer(await call.service.positions())

@@ -96,6 +96,8 @@ class Route:
     growth: int = 8
     # The role that is enough with `?dryRun=true`, if it is a lower one.
     dry_run_role: Role | None = None
+    # For how long it waits for a server that has yet to reach Kafka, if not until that fails.
+    opening_s: float | None = None
     handler: Callable[[Call], Awaitable[Answer]] = field(init=False)
 
     def __call__(self, handler: Callable[[Call], Awaitable[Answer]]) -> "Route":

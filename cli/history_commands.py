@@ -75,6 +75,7 @@ def replay(
 @_since
 @_until
 @_missing
+@click.option("--execution", "execution_id", metavar="ID", help="Only this execution's.")
 @click.option("--summary", is_flag=True, help="Count them by outcome and by missing branch.")
 @with_service
 async def history(

@@ -190,15 +190,7 @@ class RemoteService:
 
     async def _repair(self, path: str, pick: object, dry_run: bool) -> httpx.Response:
         """It takes as long as there is history to go through."""
-        with self._reaching():
-            response = await self._http.post(
-                path,
-                content=dumps(pick),
-                params={"dryRun": dry_run},
-                timeout=httpx.Timeout(TIMEOUT_S, read=None),
-            )
-        await self._check(response)
-        return response
+        return await self._call("POST", path, dumps(pick), read_s=None, dryRun=dry_run)
 
     async def shard_of(self, execution_id: str) -> ShardStatus:
         return _decoded(
@@ -230,11 +222,23 @@ class RemoteService:
         return [record.view() for record in records]
 
     async def _call(
-        self, method: str, path: str, body: bytes | None = None, **query: Any
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        *,
+        read_s: float | None = TIMEOUT_S,
+        **query: Any,
     ) -> httpx.Response:
         given = {name: value for name, value in query.items() if value is not None}
         with self._reaching():
-            response = await self._http.request(method, path, content=body, params=given)
+            response = await self._http.request(
+                method,
+                path,
+                content=body,
+                params=given,
+                timeout=httpx.Timeout(TIMEOUT_S, read=read_s),
+            )
         await self._check(response)
         return response
 

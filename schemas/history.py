@@ -35,6 +35,7 @@ class ResultFilter(Span, kw_only=True):
     node: str | None = None
     outcome: list[Outcome] = []
     missing: str | None = None
+    execution_id: str | None = None
 
 
 class LetterFilter(Span, kw_only=True):
@@ -45,11 +46,15 @@ class LetterFilter(Span, kw_only=True):
     execution_id: str | None = None
 
 
-class HistoryPage(Struct):
-    """Newest first. A page may be short, or empty, and still have a `next`."""
+class HistoryPage(Struct, rename="camel"):
+    """Newest first. A page may be short, or empty, and still have a `next`.
+
+    `openedAt` says for each of the items when its join opened, or is null where that is not known.
+    """
 
     items: list[Result]
     next: str | None
+    opened_at: list[str | None]
 
 
 class Counts(Struct):

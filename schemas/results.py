@@ -122,7 +122,7 @@ def is_warning(value: bytes | None) -> bool:
 
 
 class Waiting(Struct, rename="camel", tag_field="state", tag="waiting", omit_defaults=True):
-    """A join that has not ended."""
+    """A join that has not ended. `needs` is how many more hits, unless that is all that is missing."""
 
     merge_node_id: str
     execution_id: str
@@ -135,6 +135,7 @@ class Waiting(Struct, rename="camel", tag_field="state", tag="waiting", omit_def
     attempt: int = 1
     pending_branches: list[PendingBranch] = []
     awaits_open: bool = False
+    needs: int | UnsetType = UNSET
 
 
 class Ended(Struct, rename="camel", tag_field="state", tag="ended", omit_defaults=True):
@@ -144,14 +145,26 @@ class Ended(Struct, rename="camel", tag_field="state", tag="ended", omit_default
     node_version: int
     result: Result | None
     attempt: int = 1
+    opened_at: str | UnsetType = UNSET
+
+
+class NodeJoin(Struct, rename="camel"):
+    merge_node_id: str
+    join: Waiting | Ended
 
 
 class WaitingSummary(Struct, rename="camel"):
+    """`missing` has the first few missing branches, or is null if the join is too large to look."""
+
     execution_id: str
     opened_at: str
     deadline: str | None
     reported: int
     expected: int | None
+    merge_node_id: str
+    node_version: int
+    missing: list[str] | None
+    needs: int | UnsetType = UNSET
 
 
 class WaitingPage(Struct):

@@ -1,5 +1,7 @@
 """How a deployment is doing."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 
@@ -8,3 +10,23 @@ class ShardStatus(Struct):
 
     shard: int
     lag: int
+
+
+class DefaultTopics(Struct):
+    """Where events are sent, and where a node's records go unless it names other topics."""
+
+    events: str
+    merged: str
+    timeouts: str
+    failed: str
+    warnings: str
+
+
+class ServerStatus(Struct, rename="camel"):
+    """`store` tells this store from any other. It is null until a node has been written."""
+
+    role: Literal["read", "write", "admin"]
+    store: str | None
+    now: str
+    reads_topics: bool
+    topics: DefaultTopics

@@ -8,8 +8,10 @@ from ..backends.ports import StateView
 from ..backends.settings import Settings
 from ..backends.views import count_waiting
 from ..engine.joins.markers import Marker, decode_marker
+from ..engine.joins.opening import opening_ms
 from ..engine.joins.stored import decode_join, slot_key
-from ..engine.joins.views import waiting_summary, waiting_view
+from ..engine.joins.views import waiting_view
+from ..engine.nodes.catalog import Catalog
 from ..engine.records import Headers, home, trace_headers
 from ..engine.state import ttl_key
 from ..schemas.commands import Reply, ValuePage, parse_command, refusal
@@ -20,8 +22,9 @@ from ..schemas.jsontext import dumps
 from ..schemas.parsing import parse_each, parse_event
 from ..schemas.records import RecordView, Rejection, RejectionPage
 from ..schemas.repair import EndedPick, EndingEvent, LetterPick, Redriven, Repaired, WaitingPick
-from ..schemas.results import RESULT, Ended, Waiting, WaitingPage, is_result
+from ..schemas.results import RESULT, Ended, NodeJoin, Waiting, WaitingPage, is_result
 from ..schemas.status import ShardStatus
+from ..schemas.times import format_time
 from ..schemas.topics import WorkerKind
 from . import history, lookups
 from .decoding import Decoder
@@ -70,8 +73,7 @@ class BaseService(NodeEditing, DirectService):
     ) -> str | None: ...
 
     @abstractmethod
-    async def check(self) -> None:
-        """Raises `Unavailable` unless every store answers."""
+    async def check(self, within_s: float | None = None) -> Catalog: ...
 
     @abstractmethod
     async def view(self, kind: WorkerKind, shard: int) -> StateView: ...
@@ -79,8 +81,8 @@ class BaseService(NodeEditing, DirectService):
     @abstractmethod
     async def _find_result(
         self, topic: str, key: bytes, is_wanted: Callable[[bytes], bool], published_ms: int
-    ) -> bytes | None:
-        """The last value with this key that is wanted, of those published around that time."""
+    ) -> Published | None:
+        """The last record with this key whose value is wanted, of those published around that time."""
 
     @abstractmethod
     async def cursor(self, stream: Stream, *, from_start: bool = False) -> str: ...
@@ -114,16 +116,11 @@ class BaseService(NodeEditing, DirectService):
         return await count_waiting(await self._views("join"), await self.catalog())
 
     async def waiting(
-        self, node_id: str, after: str | None = None, limit: int = 100
+        self, node_id: str | None, after: str | None = None, limit: int = 100
     ) -> WaitingPage:
-        await self._require_known(node_id)
-        joins, more = await lookups.waiting_joins(await self._views("join"), node_id, after, limit)
-        # Read afterwards, so that it has every version that those joins name.
-        catalog = await self.catalog()
-        items = [
-            waiting_summary(catalog.plan(node_id, j.version), name, j) for name, j in joins.items()
-        ]
-        return WaitingPage(items, more)
+        if node_id is not None:
+            await self._require_known(node_id)
+        return await lookups.waiting_page(self, await self._views("join"), node_id, after, limit)
 
     async def values(
         self, prefix: str = "", after: str | None = None, limit: int = 100
@@ -203,11 +200,21 @@ class BaseService(NodeEditing, DirectService):
             )
         return await self._ended(node_id, execution_id, found)
 
+    async def joins_of(self, execution_id: str) -> list[NodeJoin]:
+        names = (await self.catalog()).known()
+        # All at once, so that they share one read.
+        looks = await asyncio.gather(*(self._look(name, execution_id, 0, 1) for name in names))
+        joins = []
+        for name, found in zip(names, looks, strict=True):
+            if isinstance(found, Marker):
+                joins.append(NodeJoin(name, await self._ended(name, execution_id, found)))
+            elif found:
+                joins.append(NodeJoin(name, found))
+        return joins
+
     async def standing(self, node_id: str, execution_id: str) -> Waiting | Ended | None:
         found = await self._look(node_id, execution_id, 0, 1)
-        if isinstance(found, Marker):
-            return Ended(found.outcome, found.version, None, found.attempt)
-        return found
+        return _without_result(found) if isinstance(found, Marker) else found
 
     async def _look(
         self, node_id: str, execution_id: str, wait_s: float, attempt: int
@@ -240,6 +247,9 @@ class BaseService(NodeEditing, DirectService):
                 return waiting_view(plan, execution_id, join)
 
     async def _ended(self, node_id: str, execution_id: str, marker: Marker) -> Ended:
+        ended = _without_result(marker)
+        if marker.is_parked:
+            return ended
         plan = (await self.catalog()).plan(node_id, marker.version)
         topic, published_ms = (
             plan.result_topics[marker.outcome],
@@ -251,10 +261,12 @@ class BaseService(NodeEditing, DirectService):
             is_of_node = text.startswith(start) and is_result(text)
             return is_of_node and RESULT.decode(text).attempt == marker.attempt
 
-        text = await self._find_result(topic, execution_id.encode(), is_its_result, published_ms)
-        return Ended(
-            marker.outcome, marker.version, RESULT.decode(text) if text else None, marker.attempt
-        )
+        key = execution_id.encode()
+        if record := await self._find_result(topic, key, is_its_result, published_ms):
+            ended.result = RESULT.decode(record.value or b"")
+            if (opened_ms := opening_ms(ended.result, record.headers)) is not None:
+                ended.opened_at = format_time(opened_ms)
+        return ended
 
     async def _require_known(self, node_id: str) -> None:
         """A deleted node will do, as its joins may still wait."""
@@ -268,3 +280,7 @@ class BaseService(NodeEditing, DirectService):
             return catalog.result_topics()
         rejections = {self.topics.discarded, self.topics.dead_letters}
         return catalog.result_topics() | catalog.warning_topics() | rejections
+
+
+def _without_result(marker: Marker) -> Ended:
+    return Ended(marker.outcome, marker.version, None, marker.attempt)

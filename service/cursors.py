@@ -19,3 +19,7 @@ def read_cursor(text: str, shape: type[T], field: str = "cursor") -> T:
         return msgpack.decode(urlsafe_b64decode(text + "=="), type=shape)
     except ValueError:
         raise Invalid("is not one that fanin gave out for this", field) from None
+
+
+def beyond_the_end(field: str) -> Invalid:
+    return Invalid("is past the end of what this store holds, so it is from another", field)

@@ -164,6 +164,9 @@ class NodeEditing(ABC):
         (await self.catalog()).require(node_id)
         await self._set_position(node_id, position)
 
+    async def positions(self) -> dict[str, Position]:
+        return (await self.catalog()).placed(await self._positions())
+
     async def canvas(self) -> dict[str, CanvasNode]:
         return (await self.catalog()).canvas(await self._positions())
 

@@ -5,6 +5,7 @@ from typing import NamedTuple, cast, get_args
 
 import msgspec
 
+from ..engine.joins.opening import opening_ms
 from ..engine.nodes.catalog import Catalog
 from ..engine.records import Record, header
 from ..schemas.errors import Invalid
@@ -47,10 +48,13 @@ def result_times(wanted: ResultFilter, now_ms: int) -> Callable[[Record | Publis
     times, missing = wanted.times(now_ms), wanted.missing
     start = b"{" if wanted.node is None else b'{"mergeNodeId":"%b",' % wanted.node.encode()
     outcomes = {own.encode() for own in wanted.outcome or _OUTCOMES}
+    execution = None if wanted.execution_id is None else dumps(wanted.execution_id)
 
     def time_of(record: Record | Published) -> int | None:
         value = record.value
         if not (value and value.startswith(start) and (head := head_of(value))):
+            return None
+        if execution is not None and head[1] != execution:
             return None
         try:
             if head[2] not in outcomes or (at := parse_time(head[3].decode(), "")) not in times:
@@ -99,7 +103,11 @@ def stream_filter(wanted: ResultFilter, now_ms: int) -> Callable[[Published], bo
     def passes(record: Published) -> bool:
         if wanted.outcome or wanted.missing is not None or is_result(record.value):
             return time_of(record) is not None
-        return record.at in times and wanted.node in (None, node_of(record))
+        return (
+            record.at in times
+            and (wanted.node is None or wanted.node == node_of(record))
+            and (wanted.execution_id is None or wanted.execution_id == execution_of(record))
+        )
 
     return passes
 
@@ -108,6 +116,11 @@ def node_of(record: Published) -> str | None:
     """Of a result, a warning, a discard or a dead letter."""
     named = header(record.headers, "fanin.mergeNodeId")
     return named.decode() if named else salvage_ids(record.value or b"")[0]
+
+
+def execution_of(record: Published) -> str | None:
+    named = header(record.headers, "fanin.executionId")
+    return named.decode() if named else salvage_ids(record.value or b"")[1]
 
 
 async def page(
@@ -173,10 +186,11 @@ async def history(
 ) -> HistoryPage:
     search = result_search(await service.catalog(), wanted, service.now_ms())
     found, more = await page(service, search, before, limit)
-    results = [result for record in found if (result := result_in(record.value))]
+    pairs = [(result, record.headers) for record in found if (result := result_in(record.value))]
     # A timeout is published a little after its time, and so after results that are later.
-    results.sort(key=lambda result: result.completed_at, reverse=True)
-    return HistoryPage(results, more)
+    pairs.sort(key=lambda pair: pair[0].completed_at, reverse=True)
+    openings = [None if (ms := opening_ms(*pair)) is None else format_time(ms) for pair in pairs]
+    return HistoryPage([result for result, _ in pairs], more, openings)
 
 
 async def summary(service: DirectService, wanted: ResultFilter, before: str | None) -> SummaryPage:

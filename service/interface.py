@@ -16,7 +16,7 @@ from ..schemas.nodes import Node, NodeChange, Position
 from ..schemas.queues import SEARCH_BYTES, ExecutionQueue, Queue, QueueCount
 from ..schemas.records import RecordView, Rejection, RejectionPage
 from ..schemas.repair import EndedPick, EndingEvent, LetterPick, Redriven, Repaired, WaitingPick
-from ..schemas.results import Ended, Waiting, WaitingPage
+from ..schemas.results import Ended, NodeJoin, Waiting, WaitingPage
 from ..schemas.status import ShardStatus
 
 __all__ = ["DirectService", "Headers", "Published", "Search", "Service", "Stream"]
@@ -45,7 +45,7 @@ class Published(Struct):
     headers: Headers
     at: int
     cursor: str
-    # What tells it from all others in its topic.
+    # Of one that was searched for: what tells it from all others in its topic.
     place: str = ""
     # As another fanin's API has shown it, if it came that way.
     shown: RecordView | None = None
@@ -151,12 +151,23 @@ class Service(Protocol):
 class DirectService(Service, Protocol):
     """One that reaches the stores itself, and not through another fanin's API. The API serves these."""
 
-    async def check(self) -> None:
-        """Raises `Unavailable` unless every store answers."""
+    # Whether the topics that nodes name are read.
+    reads_topics: bool
+
+    async def check(self, within_s: float | None = None) -> Catalog:
+        """The nodes as they are now. Raises `Unavailable` unless every store answers."""
 
     def now_ms(self) -> int: ...
 
     async def catalog(self) -> Catalog: ...
+
+    async def waiting(
+        self, node_id: str | None, after: str | None = None, limit: int = 100
+    ) -> WaitingPage:
+        """With no node, those of all."""
+
+    async def joins_of(self, execution_id: str) -> list[NodeJoin]:
+        """The execution's join on each node that has one, even a node that has been deleted."""
 
     async def standing(self, node_id: str, execution_id: str) -> Waiting | Ended | None:
         """Like `execution`, but it does not go looking for a result."""
@@ -185,6 +196,9 @@ class DirectService(Service, Protocol):
     async def delete_node(self, node_id: str, versions: Sequence[int] | None = None) -> None: ...
 
     async def canvas(self) -> dict[str, CanvasNode]: ...
+
+    async def positions(self) -> dict[str, Position]:
+        """Of the nodes that somebody has placed."""
 
     async def set_position(self, node_id: str, position: Position) -> None: ...
 

@@ -15,19 +15,25 @@ from ..engine.joins.join import Join
 from ..engine.joins.stored import (
     decode_join,
     gather,
+    is_slot_key,
     outer_keys,
     parts_of,
     waiting_index,
 )
+from ..engine.joins.views import is_small, waiting_summary
+from ..engine.records import home
 from ..engine.state import NEVER, Changes, ttl_key
 from ..engine.step import FULL_STEP_BYTES, DueEntry
 from ..schemas.commands import StoredValue, ValuePage
-from ..schemas.results import Ended, Waiting
+from ..schemas.results import Ended, Waiting, WaitingPage
 from .cursors import read_cursor, write_cursor
 from .interface import DirectService
 
 # Lookups that are under way together share their reads.
 AT_ONCE = 100
+
+# What one shard has of an index.
+_Part = tuple[StateView, bytes]
 
 
 class _LastEntry(NamedTuple):
@@ -61,18 +67,33 @@ async def gather_join(view: StateView, join: Join, key: bytes) -> bool:
     return is_whole
 
 
-async def waiting_joins(
-    views: Views, node_id: str, after: str | None, limit: int
-) -> tuple[dict[str, Join], str | None]:
-    """By execution, nearest deadline first; and the cursor for more, if there are any."""
+async def waiting_page(
+    service: DirectService, views: Views, node_id: str | None, after: str | None, limit: int
+) -> WaitingPage:
+    """Of one node or of all, nearest deadline first."""
     start = read_cursor(after, _LastEntry) if after else None
-    slots, last = await _page(views, waiting_index(node_id), start, limit)
-    joins = {
-        parts_of(key)[1].decode(): join
-        for key, slot in slots.items()
-        if (join := decode_join(slot))
-    }
-    return joins, last and write_cursor(last)
+    slots, last = await _page(await _waiting_parts(views, node_id), start, limit)
+    # Read afterwards, so that it has every version that those joins name.
+    catalog, items = await service.catalog(), []
+    for key, slot in slots.items():
+        if join := decode_join(slot):
+            name, execution = parts_of(key)
+            plan, view = catalog.plan(name, join.version), views[home(execution, len(views))]
+            is_gathered = is_small(plan, join) and await gather_join(view, join, key)
+            items.append(waiting_summary(plan, execution.decode(), join, is_gathered=is_gathered))
+    return WaitingPage(items, last and write_cursor(last))
+
+
+async def _waiting_parts(views: Views, node_id: str | None) -> list[_Part]:
+    if node_id is not None:
+        return [(view, waiting_index(node_id)) for view in views]
+    sizes = await asyncio.gather(*(view.sizes() for view in views))
+    return [
+        (view, index)
+        for view, own in zip(views, sizes, strict=True)
+        for index, size in own.items()
+        if size and is_slot_key(index)
+    ]
 
 
 async def stored_values(
@@ -82,9 +103,8 @@ async def stored_values(
     first = value_key(prefix)
     # Just before the first name that could match, for no UTF-8 holds the byte 255.
     start = _LastEntry(NEVER, first[:-1] + bytes([first[-1] - 1, 255]) if first[-1] else b"")
-    found, last = await _page(
-        views, VALUES_INDEX, read_cursor(after, _LastEntry) if after else start, limit
-    )
+    parts = [(view, VALUES_INDEX) for view in views]
+    found, last = await _page(parts, read_cursor(after, _LastEntry) if after else start, limit)
     items = []
     for key, entry in found.items():
         if entry and key.startswith(first):
@@ -96,11 +116,14 @@ async def stored_values(
 
 
 async def _page(
-    views: Views, index: bytes, after: DueEntry | None, limit: int
+    parts: Sequence[_Part], after: DueEntry | None, limit: int
 ) -> tuple[Changes, DueEntry | None]:
-    """The next entries of an index that each shard has a part of, and the last if there are more."""
-    pages = await asyncio.gather(*(view.page(index, after, limit + 1) for view in views))
-    holders = {key: view for view, page in zip(views, pages, strict=True) for _, key in page}
+    """The next entries of these parts together, and the last if there are more."""
+    pages: list[list[DueEntry]] = []
+    for start in range(0, len(parts), AT_ONCE):
+        some = parts[start : start + AT_ONCE]
+        pages += await asyncio.gather(*(view.page(index, after, limit + 1) for view, index in some))
+    holders = {key: view for (view, _), page in zip(parts, pages, strict=True) for _, key in page}
     entries = list(islice(heapq.merge(*pages), limit + 1))
     found: Changes = {}
     size = 0

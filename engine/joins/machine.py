@@ -27,9 +27,10 @@ from .cache import PAGE_BYTES, JoinCache
 from .holding import hold, must_wait, stop_holding
 from .join import Join, Report
 from .markers import encode_marker, marker_at
+from .opening import opening_header
 from .publishing import publish_own
 from .rejections import returned, turned_away
-from .results import Ending, build_result
+from .results import Ending, build_result, tells_opening
 from .shapes import shape_headers
 from .slots import Slot
 from .stats import count_ending
@@ -309,6 +310,8 @@ class Machine:
         result = Output(plan.result_topics[outcome], key, text, join.trace or ())
         if not plan.inputs and outcome in ("timed_out", "failed"):
             result.headers = [*result.headers, *shape_headers(join)]
+        if not tells_opening(join, ending):
+            result.headers = [*result.headers, opening_header(join.opened_at)]
         result.opened_ms = join.opened_at
         step.publish(result)
         step.results[slot.marker_key] = result

@@ -180,6 +180,18 @@ def in_order(join: Join) -> tuple[bytes | None, list[Report]]:
     return (reports[0].payload, reports[1:]) if join.has_context else (None, reports)
 
 
+def tells_opening(join: Join, ending: Ending) -> bool:
+    """Whether its result's earliest branch came just when it opened."""
+    is_told = False
+    for report in join.reports:
+        if report.at <= join.opened_at and report.index >= 0 and report.status != "pending":
+            if report.at < join.opened_at:
+                return False
+            is_told = True
+    # One that has outgrown its limit may list no branches.
+    return is_told and not ending.has_outgrown
+
+
 def missing_of(plan: Plan, join: Join, reports: list[Report]) -> list[MissingBranch]:
     reported = {report.index for report in reports}
     if plan.inputs:

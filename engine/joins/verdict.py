@@ -30,9 +30,7 @@ def verdict(plan: Plan, join: Join) -> Outcome | None:
         return None
     count = plan.count(join.announced)
     need = plan.need or count
-    hits = join.hits
-    if join.failures:
-        hits += plan.tolerated(join.failures, count)
+    hits = _hits(plan, join, count)
     all_heard = count is not None and join.heard >= count
 
     if need is not None and hits - join.skip_hits >= need:
@@ -44,6 +42,22 @@ def verdict(plan: Plan, join: Join) -> Outcome | None:
     if hits < join.heard and plan.node.fail_fast and _beyond_reach(plan, join.heard - hits, count):
         return "failed"
     return None
+
+
+def hits_needed(plan: Plan, join: Join) -> int | None:
+    """The fewest further hits with which `verdict` would merge it, if that is known."""
+    count = plan.count(join.announced)
+    need = plan.need or count
+    if need is None:
+        return None
+    lacking = need - _hits(plan, join, count)
+    at_once = lacking + join.skip_hits
+    # Skips count only once all have been heard.
+    return at_once if count is None else min(at_once, max(lacking, count - join.heard))
+
+
+def _hits(plan: Plan, join: Join, count: int | None) -> int:
+    return join.hits + plan.tolerated(join.failures, count) if join.failures else join.hits
 
 
 def _beyond_reach(plan: Plan, misses: int, count: int | None) -> bool:

@@ -59,6 +59,8 @@ class Catalog:
     def __init__(self, topics: Topics) -> None:
         self.topics = topics
         self.revision = 0
+        # Writes have random ids, so this tells one store's nodes from another's.
+        self.first_write_id: str | None = None
         # The last revision that added or replaced a version which is counted.
         self.counted_revision = 0
         self.current: dict[str, Plan] = {}
@@ -91,12 +93,19 @@ class Catalog:
     def has_known(self, node_id: str) -> bool:
         return node_id in self._latest
 
+    def known(self) -> list[str]:
+        """The ids of all nodes, also those that have been deleted."""
+        return list(self._latest)
+
     def plan(self, node_id: str, version: int) -> Plan:
         return self._plans[node_id, version]
 
     def versions(self, node_id: str | None = None) -> list[Plan]:
         """Of one node or of all, oldest first."""
-        return [plan for plan in self._plans.values() if node_id in (None, plan.id)]
+        if node_id is None:
+            return list(self._plans.values())
+        keys = ((node_id, version) for version in range(1, self.next_version(node_id)))
+        return [self._plans[key] for key in keys if key in self._plans]
 
     def least_remember_ms(self, node_id: str) -> int:
         return min(plan.remember_ms for plan in self.versions(node_id))
@@ -165,13 +174,18 @@ class Catalog:
         entries = (own for plan in self._plans.values() for own in plan.node.publish or ())
         return {own.topic for own in entries if own.topic}
 
+    def placed(self, positions: Mapping[str, Position]) -> dict[str, Position]:
+        """Where those of the current nodes stand that somebody has placed."""
+        given = {**self._positions, **positions}
+        return {name: given[name] for name in self.current if name in given}
+
     def canvas(self, positions: Mapping[str, Position]) -> dict[str, CanvasNode]:
         rows: Counter[int] = Counter()
-        found = {}
+        placed, found = self.placed(positions), {}
         for name, plan in self.current.items():
             depth = self.chains.depths.get(name, 0)
-            position = positions.get(name) or self._positions.get(name)
-            found[name] = CanvasNode.of(plan.node, position or default_position(depth, rows[depth]))
+            position = placed.get(name) or default_position(depth, rows[depth])
+            found[name] = CanvasNode.of(plan.node, position)
             rows[depth] += 1
         return found
 
@@ -221,6 +235,7 @@ class Catalog:
         """Only for a catalog that nothing else has yet. Raises, and changes nothing, if it is refused."""
         self.check(write.edits)
         self.revision += 1
+        self.first_write_id = self.first_write_id or write.id
         self._positions |= write.positions
         self._out_of_place.update(write.out_of_place)
         for edit in write.edits:

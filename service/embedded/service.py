@@ -23,6 +23,7 @@ from ...schemas.queues import SEARCH_BYTES, ExecutionQueue, Queue, QueueCount
 from ...schemas.results import is_result
 from ...schemas.topics import WorkerKind
 from ..base import BaseService, Keyed
+from ..cursors import beyond_the_end
 from ..interface import (
     BATCH_BYTES,
     CACHED_BYTES,
@@ -58,6 +59,7 @@ class _Batch(NamedTuple):
 
 class EmbeddedService(BaseService):
     shards = 1
+    reads_topics = False
 
     def __init__(
         self, settings: Settings, on_step: Callable[[Step], None] = lambda _: None
@@ -84,9 +86,10 @@ class EmbeddedService(BaseService):
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._thread, partial(work, *arguments, **named))
 
-    async def check(self) -> None:
+    async def check(self, within_s: float | None = None) -> Catalog:
         if self._ticking.done():
             raise Unavailable("the clock that fires timeouts has stopped")
+        return self.core.catalog
 
     def now_ms(self) -> int:
         return self.core.now_ms()
@@ -177,12 +180,12 @@ class EmbeddedService(BaseService):
 
     async def _find_result(
         self, topic: str, key: bytes, is_wanted: Callable[[bytes], bool], published_ms: int
-    ) -> bytes | None:
+    ) -> Published | None:
         before = _END
         while found := await self.call(self.core.published, [topic], before=before, execution=key):
             for record in found:
                 if record.value and is_wanted(record.value):
-                    return record.value
+                    return record
             before = int(found[-1].cursor)
         return None
 
@@ -214,6 +217,8 @@ class EmbeddedService(BaseService):
 
     async def follow(self, stream: Stream, cursor: str) -> AsyncGenerator[list[Published], None]:
         after, loop, speak_at = _row_id(cursor), asyncio.get_running_loop(), 0.0
+        if after > self._last_published:
+            raise beyond_the_end("cursor")
         while True:
             if loop.time() >= speak_at:
                 yield []

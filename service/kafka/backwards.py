@@ -16,8 +16,8 @@ from ...engine.records import Record
 from ...engine.watermarks import SKEW_MS
 from ..cursors import read_cursor, write_cursor
 from ..interface import RECORD_OVERHEAD_BYTES, SEARCH_S, Published, Search
-from .searching import read_some, refuse_hidden
-from .streams import StreamOffsets, offsets_by_topic, published
+from .searching import published, read_some, refuse_hidden
+from .streams import StreamOffsets, offsets_by_topic
 
 _FIRST_WINDOW = 16
 _FIRST_FETCH_BYTES = 32 * 1024

@@ -10,13 +10,17 @@ from ...backends.ports import FETCH_BYTES, Fetched, Partition
 from ...engine.records import Record, header, home
 from ...schemas.errors import Unavailable
 from ..interface import Published
-from .streams import published
 
 OPEN_TRANSACTION_WAIT_S = 15
 # A result's record is stamped when its transaction is written, a little after its marker was made.
 PUBLISH_LAG_MS = 15_000
 # How far back the two partitions that hold an execution's rejections are searched.
 REJECTIONS_SEARCHED = 20_000
+
+
+def published(record: Record) -> Published:
+    place = f"{record.origin.rpartition(':')[2]}:{record.offset}"
+    return Published(record.topic, record.key, record.value, record.headers, record.at, "", place)
 
 
 def refuse_hidden(topics: Collection[str]) -> None:
@@ -52,7 +56,7 @@ async def between(
 
 async def find_result(
     broker: KafkaBroker, topic: str, key: bytes, is_wanted: Callable[[bytes], bool], since_ms: int
-) -> bytes | None:
+) -> Published | None:
     count = (await broker.partitions([topic])).get(topic, 0)
     # Its home first; then where that was, in case the topic has had partitions added since.
     for number in dict.fromkeys(home(key, earlier) for earlier in range(count, 0, -1)):
@@ -60,9 +64,9 @@ async def find_result(
         for first, end in await _spans_around(broker, partition, since_ms):
             async for record in between(broker, partition, first, end):
                 if record.key == key and is_wanted(record.value or b""):
-                    found = record.value
+                    found = record
             if found:
-                return found
+                return published(found)
     return None
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from functools import partial
 from typing import Self, get_args
 
@@ -42,6 +42,8 @@ log = logging.getLogger(__name__)
 
 
 class KafkaService(BaseService):
+    reads_topics = True
+
     def __init__(
         self, settings: Settings, broker: KafkaBroker, nodes: NodeLog, deployment: Deployment
     ) -> None:
@@ -174,7 +176,7 @@ class KafkaService(BaseService):
 
     async def _find_result(
         self, topic: str, key: bytes, is_wanted: Callable[[bytes], bool], published_ms: int
-    ) -> bytes | None:
+    ) -> Published | None:
         return await searching.find_result(self.broker, topic, key, is_wanted, published_ms)
 
     async def _submit(self, commands: Sequence[Keyed], headers: Headers = ()) -> None:
@@ -206,8 +208,16 @@ class KafkaService(BaseService):
         await self._prepare("accumulator")
         return REPLY.decode(await self._replies.ask(partial(self._submit, [(key, text)])))
 
-    async def check(self) -> None:
-        await self.catalog()
+    async def check(self, within_s: float | None = None) -> Catalog:
+        troubles = await asyncio.gather(
+            _trouble_with("Kafka", self.catalog(), within_s),
+            _trouble_with("Redis", self._ping_redis(), within_s),
+        )
+        if any(troubles):
+            raise Unavailable("; ".join(filter(None, troubles)))
+        return self._nodes.catalog
+
+    async def _ping_redis(self) -> None:
         await (await self.redis()).connect()
 
     async def shard_of(self, execution_id: str) -> ShardStatus:
@@ -280,6 +290,18 @@ class KafkaService(BaseService):
 
     def follow(self, stream: Stream, cursor: str) -> AsyncGenerator[list[Published], None]:
         return streams.follow(self.broker, self._streams[stream], stream, cursor)
+
+
+async def _trouble_with(
+    store: str, asking: Awaitable[object], within_s: float | None
+) -> str | None:
+    try:
+        await asyncio.wait_for(asking, within_s)
+    except TimeoutError:
+        return f"{store}: no answer in time"
+    except Unavailable as error:
+        return str(error) if store in str(error) else f"{store}: {error}"
+    return None
 
 
 def _topics_read(node: Node) -> set[str]:

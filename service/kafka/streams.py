@@ -31,11 +31,8 @@ def offsets_by_topic(offsets: dict[Partition, int]) -> dict[str, list[int]]:
     return topics
 
 
-def published(record: Record, cursor: str = "") -> Published:
-    place = f"{record.origin.rpartition(':')[2]}:{record.offset}"
-    return Published(
-        record.topic, record.key, record.value, record.headers, record.at, cursor, place
-    )
+def _streamed(record: Record, cursor: str) -> Published:
+    return Published(record.topic, record.key, record.value, record.headers, record.at, cursor)
 
 
 async def cursor_at(broker: KafkaBroker, topics: Collection[str], *, from_start: bool) -> str:
@@ -68,7 +65,7 @@ async def follow(
             for record in piece.records:
                 if topic in rejections or is_shown(record.value or b""):
                     reached.offsets[topic][number] = record.offset + 1
-                    batch.append(published(record, write_cursor(reached)))
+                    batch.append(_streamed(record, write_cursor(reached)))
             reached.offsets[topic][number] = piece.resume_at
             if batch:
                 yield batch

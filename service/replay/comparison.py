@@ -15,7 +15,7 @@ from ...schemas.jsontext import dumps
 from ...schemas.results import RESULT, Result, head_of
 from ...schemas.times import format_time
 from ..kafka.searching import read_some, refuse_hidden
-from .doubts import EARLIER, NEAR_START, Doubts, are_alike, first_event_ms
+from .doubts import EARLIER, NEAR_START, Doubts, are_alike
 from .extents import Note, count_offsets, extents_since, find_cuts, present
 from .published import Entry, PublishedIndex
 from .replay import Progress
@@ -90,10 +90,10 @@ class Comparison:
         self, until_ms: int, waiting: Mapping[tuple[str, str], int]
     ) -> AsyncIterator[Difference]:
         """What was published within the span, and not replayed. `waiting` says when joins opened."""
-        async for published in self._index.untaken(until_ms):
+        async for published, opened_ms in self._index.untaken(until_ms):
             node_id, execution = published.merge_node_id, published.execution_id
             self._excuses.load([join := (node_id.encode(), dumps(execution))])
-            opened_ms = waiting.get((node_id, execution)) or first_event_ms(published)
+            opened_ms = waiting.get((node_id, execution)) or opened_ms
             if difference := self._count(join, opened_ms, Difference(published, None)):
                 yield difference
 

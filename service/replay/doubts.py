@@ -28,12 +28,6 @@ def are_alike(one: Result | None, other: Result | None) -> bool:
     return one.outcome == other.outcome and branches(one) == branches(other)
 
 
-def first_event_ms(result: Result) -> int:
-    """As far as a result tells. It does not have the time of an `open`."""
-    first = min((own.received_at for own in result.branches), default=result.completed_at)
-    return parse_time(first, "")
-
-
 class Doubts:
     """`cuts` has the topics that may have lost records, each with the time before which it has none."""
 

@@ -8,14 +8,16 @@ from cachetools import LRUCache
 
 from ...backends.kafka.broker import KafkaBroker
 from ...backends.ports import Partition
+from ...engine.joins.opening import opening_ms
+from ...engine.records import Record
 from ...schemas.errors import Unavailable
 from ...schemas.jsontext import dumps
 from ...schemas.limits import MIB
 from ...schemas.results import Result
 from ...schemas.times import format_time, parse_time
 from ..history import result_in
+from ..interface import RECORD_OVERHEAD_BYTES
 from ..kafka.searching import read_some
-from .doubts import first_event_ms
 
 _FETCH_BYTES = 64 * 1024
 _CACHED_BYTES = 32 * MIB
@@ -33,6 +35,11 @@ class Entry(NamedTuple):
     offset: int
 
 
+class Opened(NamedTuple):
+    result: Result
+    opened_ms: int
+
+
 class PublishedIndex:
     """Each result can be taken once."""
 
@@ -45,7 +52,7 @@ class PublishedIndex:
         # By row, which counts from 1.
         self._is_taken = bytearray(1)
         # What was last fetched of each partition. Differences come in about the order of publishing.
-        self._fetched = LRUCache[int, dict[int, bytes]](_CACHED_BYTES, _cached_bytes)
+        self._fetched = LRUCache[int, dict[int, Record]](_CACHED_BYTES, _cached_bytes)
         database.execute(f"CREATE TABLE published ({', '.join(Entry._fields)})")
 
     def add(self, entries: list[Entry]) -> None:
@@ -77,16 +84,16 @@ class PublishedIndex:
         is_first = True
         for row, partition, offset in later.fetchall() or earlier.fetchall():
             published = await self._fetch(partition, offset)
-            if published is None or published.attempt != replayed.attempt:
+            if published is None or published.result.attempt != replayed.attempt:
                 continue
-            overlaps = first_event_ms(published) <= parse_time(replayed.completed_at, "")
+            overlaps = published.opened_ms <= parse_time(replayed.completed_at, "")
             if not self._is_taken[row] and (is_first or overlaps):
                 self._is_taken[row] = True
-                return published
+                return published.result
             is_first = False
         return None
 
-    async def untaken(self, until_ms: int) -> AsyncIterator[Result]:
+    async def untaken(self, until_ms: int) -> AsyncIterator[Opened]:
         query = (
             "SELECT rowid, partition, offset FROM published WHERE +completed_at <= ? ORDER BY rowid"
         )
@@ -96,15 +103,19 @@ class PublishedIndex:
             if not self._is_taken[row] and (published := await self._fetch(partition, offset)):
                 yield published
 
-    async def _fetch(self, number: int, offset: int) -> Result | None:
-        if offset not in (values := self._fetched.get(number, {})):
+    async def _fetch(self, number: int, offset: int) -> Opened | None:
+        if offset not in (records := self._fetched.get(number, {})):
             partition = self._partitions[number]
             fetched = await read_some(self._broker, partition, offset, 2**62, _FETCH_BYTES)
-            values = self._fetched[number] = {r.offset: r.value or b"" for r in fetched.records}
-            if offset not in values:
+            records = self._fetched[number] = {own.offset: own for own in fetched.records}
+            if offset not in records:
                 raise Unavailable(f"{partition} deleted offset {offset} during the replay")
-        return result_in(values[offset])
+        if (result := result_in(records[offset].value)) is None:
+            return None
+        opened_ms = opening_ms(result, records[offset].headers)
+        return Opened(result, opened_ms or parse_time(result.completed_at, ""))
 
 
-def _cached_bytes(values: dict[int, bytes]) -> int:
-    return min(sum(map(len, values.values())), _CACHED_BYTES)
+def _cached_bytes(records: dict[int, Record]) -> int:
+    sizes = (len(own.value or b"") + RECORD_OVERHEAD_BYTES for own in records.values())
+    return min(sum(sizes), _CACHED_BYTES)
