@@ -1,9 +1,17 @@
 """Routes for past results and dead letters, and for repairs in bulk."""
 
+from typing import Annotated
+
 import msgspec
 
 from ..schemas.events import Event, Reason
-from ..schemas.history import HistoryPage, LetterFilter, ResultFilter, SummaryPage
+from ..schemas.history import (
+    HistoryPage,
+    LetterFilter,
+    LetterSummaryPage,
+    ResultFilter,
+    SummaryPage,
+)
 from ..schemas.records import RejectionPage
 from ..schemas.repair import EndedPick, EndingEvent, LetterPick, Redriven, Repaired, WaitingPick
 from .joins import OF_JOIN, PAGING, RESULT_FILTER, SPAN, check_role, filter_of
@@ -15,6 +23,19 @@ _LETTER_FILTER = {
     **SPAN,
     **OF_JOIN,
     "reason": Parameter(list[Reason], (), "Only those with one of these reasons."),
+}
+_COUNTING = {
+    "cursor": PAGING["cursor"],
+    "after": Parameter(
+        str, None, "The `reached` of an earlier count with these filters: count only what is new."
+    ),
+}
+_STEP = {
+    "step": Parameter(
+        Annotated[int, msgspec.Meta(ge=1, le=10**10)],
+        None,
+        "Also count in steps of so many seconds. It needs `since`.",
+    )
 }
 _DRY_RUN = {"dryRun": Parameter(bool, False, "Say what would be done, and send nothing.")}
 _WAITING_PICK = msgspec.json.Decoder(WaitingPick)
@@ -35,11 +56,13 @@ async def list_history(call: Call) -> Answer:
     Role.READ,
     {200: SummaryPage},
     (404,),
-    query=RESULT_FILTER | {"cursor": PAGING["cursor"]},
+    query=RESULT_FILTER | _COUNTING | _STEP,
 )
 async def count_history(call: Call) -> Answer:
     """Past results, counted by node, outcome and missing branch, for a second at a time."""
-    return answer(await call.service.summary(filter_of(call, ResultFilter), call.query("cursor")))
+    wanted, before = filter_of(call, ResultFilter), call.query("cursor")
+    after, step_s = call.query("after"), call.query("step")
+    return answer(await call.service.summary(wanted, before, after=after, step_s=step_s))
 
 
 @Route("GET", "/api/dead-letters", Role.READ, {200: RejectionPage}, query=_LETTER_FILTER | PAGING)
@@ -47,6 +70,19 @@ async def list_dead_letters(call: Call) -> Answer:
     """The dead letters, newest first. After a second's search it answers with what it has."""
     wanted, before = filter_of(call, LetterFilter), call.query("cursor")
     return answer(await call.service.dead_letters(wanted, before, call.query("limit")))
+
+
+@Route(
+    "GET",
+    "/api/dead-letters/summary",
+    Role.READ,
+    {200: LetterSummaryPage},
+    query=_LETTER_FILTER | _COUNTING,
+)
+async def count_dead_letters(call: Call) -> Answer:
+    """The dead letters, counted by reason, for a second at a time."""
+    wanted, before = filter_of(call, LetterFilter), call.query("cursor")
+    return answer(await call.service.letter_summary(wanted, before, call.query("after")))
 
 
 def _repair(path: str, role: Role, body: type, answers: type, *errors: int) -> Route:

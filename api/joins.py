@@ -6,16 +6,16 @@ from functools import partial
 from typing import Annotated, Literal, TypeVar
 
 from litestar.response import Stream
-from msgspec import Meta, Struct, convert
+from msgspec import UNSET, Meta, Struct, UnsetType, convert
 
-from ..schemas.errors import NotFound, Unavailable
+from ..schemas.errors import Invalid, NotFound, Unavailable
 from ..schemas.events import Event
 from ..schemas.history import ResultFilter, Span
 from ..schemas.jsontext import dumps, one_line
 from ..schemas.limits import MAX_ATTEMPT
 from ..schemas.nodes import Outcome
 from ..schemas.parsing import parse_each, parse_event, split_batch
-from ..schemas.records import Rejection
+from ..schemas.records import Fate, Rejection
 from ..schemas.results import Ended, NodeJoin, Waiting, WaitingPage
 from ..schemas.status import ShardStatus
 from ..service.history import stream_filter
@@ -55,6 +55,12 @@ _WAIT = {
         "The end of an earlier attempt than this does not end the wait.",
     ),
 }
+_RECEIPT = {"receipt": Parameter(bool, False, "For one event: answer with a receipt for `/fates`.")}
+_FATE_WAIT = {
+    "wait": _WAIT["wait"]._replace(
+        description=f"Seconds to wait for it to be used or rejected; {MAX_WAIT_S} at most."
+    )
+}
 _TRACE = {"traceparent": "A W3C trace context, which goes along with each of the events."}
 _FOLLOWING = {
     "from": Parameter(Literal["now", "start"], "now", "Where to begin without a Last-Event-ID."),
@@ -68,6 +74,7 @@ _FOLLOWING = {
 
 class Accepted(Struct):
     accepted: int
+    receipt: str | UnsetType = UNSET
 
 
 def filter_of(call: Call, shape: type[F]) -> F:
@@ -80,16 +87,38 @@ def check_role(call: Call, event: Event) -> Event:
     return event
 
 
-@Route("POST", "/api/events", Role.WRITE, {202: Accepted}, body=Event | list[Event], headers=_TRACE)
+@Route(
+    "POST",
+    "/api/events",
+    Role.WRITE,
+    {202: Accepted},
+    body=Event | list[Event],
+    query=_RECEIPT,
+    headers=_TRACE,
+)
 async def send_events(call: Call) -> Answer:
     """Send one event or an array. If any is invalid, none is taken. `release` needs the role admin."""
     body = await call.body()
     if (texts := split_batch(body)) is None:
         texts = [body]
+    elif call.query("receipt"):
+        raise Invalid("is for one event, and not for an array", "receipt")
     events = parse_each(texts, lambda text: check_role(call, parse_event(text)))
     headers = [(name, value.encode("latin-1")) for name, value in call.request.headers.items()]
+    if call.query("receipt"):
+        ((event, text),) = events
+        return answer(Accepted(1, await call.service.send_for_receipt(event, text, headers)), 202)
     await call.service.send_parsed(events, headers)
     return answer(Accepted(len(texts)), 202)
+
+
+@Route("GET", "/api/fates/{receipt:str}", Role.READ, {200: Fate}, (404,), query=_FATE_WAIT)
+async def get_fate(call: Call) -> Answer:
+    """What has become of an event. It answers as soon as that has been used or rejected."""
+    look = partial(call.service.fate, call.path("receipt"))
+    wait_s = min(call.query("wait"), MAX_WAIT_S)
+    waited = await call.wait_for(look(wait_s)) if wait_s else None
+    return answer(await (waited or look()))
 
 
 @Route("GET", NODE + "/executions", Role.READ, {200: WaitingPage}, (404,), query=PAGING)

@@ -24,6 +24,10 @@ class Fenced(Unavailable):
     """Another worker has taken the shard."""
 
 
+class Restoring(Unavailable):
+    """Redis does not have the shard's state yet."""
+
+
 class Partition(NamedTuple):
     topic: str
     number: int
@@ -209,7 +213,7 @@ class WorkingCopy(Protocol):
 
 
 class StateView(Protocol):
-    """One shard's state as anyone may read it. Raises `Unavailable` while it is being restored."""
+    """One shard's state as anyone may read it. Raises `Restoring` until it is whole."""
 
     async def load(self, keys: list[bytes]) -> Changes: ...
 

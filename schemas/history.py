@@ -1,6 +1,6 @@
 """Looking back: which results and dead letters are wanted, and what was found."""
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from .errors import Invalid
 from .events import Reason
@@ -10,6 +10,7 @@ from .times import format_time, parse_when
 
 # Names that joins give their own branches can be any number.
 MOST_MISSING_COUNTED = 1000
+MAX_STEPS = 1000
 _END_MS = 2**47
 
 When = str | int | float | None
@@ -81,8 +82,33 @@ class Counts(Struct):
         return sorted(self.missing.items(), key=lambda own: (-own[1], own[0]))[:most]
 
 
+class StepCounts(Counts, kw_only=True, rename="camel"):
+    """One node's results in one step of time. `waits` counts them by milliseconds, to two digits."""
+
+    start: str
+    merge_node_id: str
+    waits: dict[int, int] = {}
+
+    def add_wait(self, wait_ms: int) -> None:
+        rounded = round(wait_ms, 2 - len(str(wait_ms)))
+        self.waits[rounded] = self.waits.get(rounded, 0) + 1
+
+
 class SummaryPage(Struct):
-    """The counts for a part of the history, by node. Add up the pages until one has no `next`."""
+    """The counts for a part of the history, by node. Add up the pages until one has no `next`.
+
+    The first page has `reached`, and a later count `after` that has only what is new.
+    """
 
     nodes: dict[str, Counts]
     next: str | None
+    reached: str | None
+    steps: list[StepCounts] | UnsetType = UNSET
+
+
+class LetterSummaryPage(Struct):
+    """The dead letters by reason, in pages like those of the history's summary."""
+
+    reasons: dict[str, int]
+    next: str | None
+    reached: str | None

@@ -3,9 +3,9 @@
 import re
 from base64 import b64encode
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from msgspec import Raw, Struct
+from msgspec import UNSET, Raw, Struct, UnsetType
 
 from .jsontext import decode_value, dumps, json_or_text
 from .times import format_time
@@ -80,6 +80,13 @@ class RejectionPage(Struct):
 
     items: list[Rejection]
     next: str | None
+
+
+class Fate(Struct):
+    """What has become of one event. One that is `queued` waits for its turn, or is held."""
+
+    state: Literal["unread", "queued", "used", "rejected"]
+    rejection: Rejection | UnsetType = UNSET
 
 
 def in_base64(data: bytes) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Sequence
 
 from ..backends.ports import StateView
 from ..backends.settings import Settings
@@ -17,24 +17,32 @@ from ..engine.state import ttl_key
 from ..schemas.commands import Reply, ValuePage, parse_command, refusal
 from ..schemas.errors import Invalid, Unavailable
 from ..schemas.events import Event
-from ..schemas.history import HistoryPage, LetterFilter, ResultFilter, SummaryPage
+from ..schemas.history import (
+    HistoryPage,
+    LetterFilter,
+    LetterSummaryPage,
+    ResultFilter,
+    SummaryPage,
+)
 from ..schemas.jsontext import dumps
 from ..schemas.parsing import parse_each, parse_event
-from ..schemas.records import RecordView, Rejection, RejectionPage
+from ..schemas.records import Fate, RecordView, Rejection, RejectionPage
 from ..schemas.repair import EndedPick, EndingEvent, LetterPick, Redriven, Repaired, WaitingPick
 from ..schemas.results import RESULT, Ended, NodeJoin, Waiting, WaitingPage, is_result
 from ..schemas.status import ShardStatus
 from ..schemas.times import format_time
 from ..schemas.topics import WorkerKind
-from . import history, lookups
+from . import counting, history, lookups
+from .cursors import read_cursor, write_cursor
 from .decoding import Decoder
 from .editing import NodeEditing
 from .ending import end_joins
+from .fates import EventReceipt, Progress, forgotten
 from .interface import DirectService, Published, Search, Stream
 from .redriving import redrive
 from .reopening import Reopening
 from .showing import Viewer
-from .waits import Waits
+from .waits import LONGEST_REST_S, SHORTEST_REST_S, Waits
 
 MOST_REJECTIONS = 50
 
@@ -58,6 +66,17 @@ class BaseService(NodeEditing, DirectService):
     async def _send(self, events: Sequence[Keyed], headers: Headers) -> None: ...
 
     @abstractmethod
+    async def _send_one(self, event: Keyed, headers: Headers) -> tuple[int, int]:
+        """Returns its partition and its offset."""
+
+    @abstractmethod
+    async def _progress_of(self, receipt: EventReceipt) -> Progress: ...
+
+    @abstractmethod
+    async def _find_rejection(self, receipt: EventReceipt) -> Published | None:
+        """Of an event that has been taken. Raises `NotFound` if that can no longer be told."""
+
+    @abstractmethod
     async def _submit(self, commands: Sequence[Keyed]) -> None: ...
 
     @abstractmethod
@@ -66,6 +85,9 @@ class BaseService(NodeEditing, DirectService):
     @abstractmethod
     async def _rejections(self, execution: bytes) -> list[Published]:
         """This execution's latest discards and dead letters."""
+
+    @abstractmethod
+    async def end_of(self, topics: Collection[str]) -> str: ...
 
     @abstractmethod
     async def search(
@@ -101,6 +123,27 @@ class BaseService(NodeEditing, DirectService):
     async def send_parsed(self, events: Iterable[tuple[Event, bytes]], headers: Headers) -> None:
         keyed = [(str(event.execution_id).encode(), text) for event, text in events]
         await self._send(keyed, trace_headers(headers))
+
+    async def send_for_receipt(self, event: Event, text: bytes, headers: Headers) -> str:
+        store, key = (await self.catalog()).first_write_id, str(event.execution_id).encode()
+        end = await self.end_of([self.topics.discarded, self.topics.dead_letters])
+        place = await self._send_one((key, text), trace_headers(headers))
+        return write_cursor(EventReceipt(event.merge_node_id, key, *place, store, end))
+
+    async def fate(self, receipt: str, wait_s: float = 0) -> Fate:
+        given, loop = read_cursor(receipt, EventReceipt, "receipt"), asyncio.get_running_loop()
+        began_at = loop.time()
+        if given.store not in (None, (await self.catalog()).first_write_id):
+            raise forgotten()
+        while (progress := await self._progress_of(given)) != "taken":
+            if (waited_s := loop.time() - began_at) >= wait_s:
+                return Fate(progress)
+            # Most are taken at once, and one that is not may wait for long.
+            rest_s = min(max(waited_s / 4, SHORTEST_REST_S), LONGEST_REST_S)
+            await asyncio.sleep(min(rest_s, wait_s - waited_s))
+        if record := await self._find_rejection(given):
+            return Fate("rejected", *await self._as_rejections([record]))
+        return Fate("used")
 
     async def submit(self, commands: Sequence[bytes]) -> None:
         await self._submit(keyed_commands(commands))
@@ -148,8 +191,20 @@ class BaseService(NodeEditing, DirectService):
     ) -> HistoryPage:
         return await history.history(self, wanted, before, limit)
 
-    async def summary(self, wanted: ResultFilter, before: str | None = None) -> SummaryPage:
-        return await history.summary(self, wanted, before)
+    async def summary(
+        self,
+        wanted: ResultFilter,
+        before: str | None = None,
+        *,
+        after: str | None = None,
+        step_s: int | None = None,
+    ) -> SummaryPage:
+        return await counting.count_results(self, wanted, before, after, step_s)
+
+    async def letter_summary(
+        self, wanted: LetterFilter, before: str | None, after: str | None
+    ) -> LetterSummaryPage:
+        return await counting.count_letters(self, self.topics.dead_letters, wanted, before, after)
 
     async def end_joins(
         self, node_id: str, event: EndingEvent, pick: WaitingPick, *, dry_run: bool = False

@@ -1,7 +1,7 @@
 """Finding past results and dead letters, in what the result topics and the dead letters still hold."""
 
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
-from typing import NamedTuple, cast, get_args
+from typing import NamedTuple, get_args
 
 import msgspec
 
@@ -10,7 +10,7 @@ from ..engine.nodes.catalog import Catalog
 from ..engine.records import Record, header
 from ..schemas.errors import Invalid
 from ..schemas.events import salvage_ids
-from ..schemas.history import Counts, HistoryPage, LetterFilter, ResultFilter, SummaryPage
+from ..schemas.history import HistoryPage, LetterFilter, ResultFilter
 from ..schemas.jsontext import dumps
 from ..schemas.limits import MIB
 from ..schemas.nodes import Outcome
@@ -191,19 +191,3 @@ async def history(
     pairs.sort(key=lambda pair: pair[0].completed_at, reverse=True)
     openings = [None if (ms := opening_ms(*pair)) is None else format_time(ms) for pair in pairs]
     return HistoryPage([result for result, _ in pairs], more, openings)
-
-
-async def summary(service: DirectService, wanted: ResultFilter, before: str | None) -> SummaryPage:
-    nodes: dict[str, Counts] = {}
-
-    def take(record: Published) -> bool:
-        node_id, _, outcome, _ = cast(tuple[bytes, ...], head_of(record.value))
-        if (counts := nodes.get(name := node_id.decode(errors="replace"))) is None:
-            counts = nodes[name] = Counts()
-        counts.add_outcome(outcome.decode())
-        for branch in missing_in(record.value):
-            counts.add_missing(branch.name)
-        return True
-
-    search = result_search(await service.catalog(), wanted, service.now_ms())
-    return SummaryPage(nodes, await service.search(search, before, take))

@@ -10,11 +10,17 @@ from ..engine.records import Headers, Record
 from ..schemas.canvas import CanvasNode
 from ..schemas.commands import Reply, ValuePage
 from ..schemas.events import Event
-from ..schemas.history import HistoryPage, LetterFilter, ResultFilter, SummaryPage
+from ..schemas.history import (
+    HistoryPage,
+    LetterFilter,
+    LetterSummaryPage,
+    ResultFilter,
+    SummaryPage,
+)
 from ..schemas.limits import MIB
 from ..schemas.nodes import Node, NodeChange, Position
 from ..schemas.queues import SEARCH_BYTES, ExecutionQueue, Queue, QueueCount
-from ..schemas.records import RecordView, Rejection, RejectionPage
+from ..schemas.records import Fate, RecordView, Rejection, RejectionPage
 from ..schemas.repair import EndedPick, EndingEvent, LetterPick, Redriven, Repaired, WaitingPick
 from ..schemas.results import Ended, NodeJoin, Waiting, WaitingPage
 from ..schemas.status import ShardStatus
@@ -62,6 +68,8 @@ class Search(NamedTuple):
     since_ms: int
     # The time by which a record is to be ordered, if it is wanted. That is never after its own.
     time_of: Callable[[Record | Published], int | None]
+    # Nor is anything before this, which is what `end_of` said of the topics earlier.
+    after: str | None = None
 
 
 class Service(Protocol):
@@ -172,6 +180,23 @@ class DirectService(Service, Protocol):
     async def standing(self, node_id: str, execution_id: str) -> Waiting | Ended | None:
         """Like `execution`, but it does not go looking for a result."""
 
+    async def summary(
+        self,
+        wanted: ResultFilter,
+        before: str | None = None,
+        *,
+        after: str | None = None,
+        step_s: int | None = None,
+    ) -> SummaryPage:
+        """With `after`, only what has been published since a count had that as its `reached`."""
+
+    async def letter_summary(
+        self, wanted: LetterFilter, before: str | None, after: str | None
+    ) -> LetterSummaryPage: ...
+
+    async def end_of(self, topics: Collection[str]) -> str:
+        """Where they end now, for a search to start from or to stop at."""
+
     async def search(
         self, search: Search, before: str | None, take: Callable[[Published], bool]
     ) -> str | None:
@@ -204,6 +229,12 @@ class DirectService(Service, Protocol):
 
     async def send_parsed(self, events: Iterable[tuple[Event, bytes]], headers: Headers) -> None:
         """Like `send`, for a caller that has to read the events too. None is sent if that raises."""
+
+    async def send_for_receipt(self, event: Event, text: bytes, headers: Headers) -> str:
+        """Like `send_parsed`, for one event. The receipt is for `fate`."""
+
+    async def fate(self, receipt: str, wait_s: float = 0) -> Fate:
+        """What has become of the event, after waiting at most `wait_s` for it to be used or rejected."""
 
     async def queue_counts(self) -> dict[str, QueueCount]: ...
 

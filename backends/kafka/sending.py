@@ -42,22 +42,8 @@ class Sender:
         """Returns a time no later than the earliest of their timestamps, or 0 if there are none."""
         if not outputs:
             return 0
-        topics, producer = {output.topic for output in outputs}, None
-        await self._check_sizes(topics, outputs)
         began_ms = wall_clock_ms()
-        try:
-            async with self._deadline():
-                producer = await self._started()
-                counts = {topic: len(await producer.partitions_for(topic)) for topic in topics}
-                sent = [await self._queue(producer, own, counts[own.topic]) for own in outputs]
-                acks = await asyncio.gather(*sent)
-        except (KafkaError, TimeoutError) as error:
-            # After a failure the producer's sequence numbers are in doubt.
-            if producer in (None, self._producer):
-                await self.close()
-                self._caps = {}
-            cause = str(error) or "no answer"
-            raise Unavailable(f"Kafka at {self._cluster.servers}: {cause}") from None
+        acks = await self._deliver(outputs)
         first = acks[0]
         if first.timestamp_type != _APPEND_TIME and header(outputs[0].headers, CORRELATION_HEADER):
             # Replies are looked for from this time on, and Redpanda may not say how it stamped a record.
@@ -66,6 +52,29 @@ class Sender:
                 if records := (await reading.read(self._cluster, at, first.offset, b"")).records:
                     return records[0].at - (wall_clock_ms() - began_ms)
         return min(int(ack.timestamp) for ack in acks)
+
+    async def send_one(self, output: Output) -> tuple[int, int]:
+        """Returns its partition and its offset."""
+        (ack,) = await self._deliver([output])
+        return ack.partition, ack.offset
+
+    async def _deliver(self, outputs: Sequence[Output]) -> list[Any]:
+        """Returns their acknowledgements."""
+        topics, producer = {output.topic for output in outputs}, None
+        await self._check_sizes(topics, outputs)
+        try:
+            async with self._deadline():
+                producer = await self._started()
+                counts = {topic: len(await producer.partitions_for(topic)) for topic in topics}
+                sent = [await self._queue(producer, own, counts[own.topic]) for own in outputs]
+                return await asyncio.gather(*sent)
+        except (KafkaError, TimeoutError) as error:
+            # After a failure the producer's sequence numbers are in doubt.
+            if producer in (None, self._producer):
+                await self.close()
+                self._caps = {}
+            cause = str(error) or "no answer"
+            raise Unavailable(f"Kafka at {self._cluster.servers}: {cause}") from None
 
     async def _queue(self, producer: Any, output: Output, partitions: int) -> Any:
         """Returns the future of its acknowledgement."""

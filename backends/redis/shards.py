@@ -25,7 +25,7 @@ from ...engine.state import NEVER, TTL_KIND, Changes, index_of
 from ...engine.step import FULL_STEP_BYTES, DueEntry
 from ...schemas.errors import Unavailable
 from ...schemas.topics import WorkerKind
-from ..ports import Claim, Expired, Fenced
+from ..ports import Claim, Expired, Fenced, Restoring
 from .buckets import ENTRIES_PER_BUCKET, Table, expired_keys
 from .bulk import Lookup, Update, Values
 from .commands import MOST_WORDS, Command, pack
@@ -131,7 +131,7 @@ class RedisView:
     def _check(self, *status: bytes | None) -> None:
         _, _, deployment, restoring, buckets = status
         if deployment != self._deployment or restoring != b"0":
-            raise Unavailable(f"{self._name} is restoring, or no worker has started it yet")
+            raise Restoring(f"{self._name} is restoring, or no worker has started it yet")
         self._table = Table(int(buckets or 1))
 
 

@@ -126,11 +126,16 @@ class Core:
         inputs: Iterable[Given],
         replied: OnReply = _ignore,
         timestamp_ms: int | None = None,
-    ) -> None:
-        """Records for the events topic, the commands topic or a user's, which may have a timestamp."""
+    ) -> int:
+        """Records for the events topic, the commands topic or a user's. Returns the first one's offset."""
+        offset = int(self._inputs)
         with self._transaction():
             self._is_clocked |= timestamp_ms is not None
             self._take(topic, inputs, replied, timestamp_ms)
+        return offset
+
+    def has_taken(self, offset: int) -> bool:
+        return bool(offset < self._inputs)
 
     def _take(
         self, topic: str, inputs: Iterable[Given], replied: OnReply, timestamp_ms: int | None = None

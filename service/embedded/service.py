@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -24,6 +24,7 @@ from ...schemas.results import is_result
 from ...schemas.topics import WorkerKind
 from ..base import BaseService, Keyed
 from ..cursors import beyond_the_end
+from ..fates import EventReceipt, Progress, forgotten
 from ..interface import (
     BATCH_BYTES,
     CACHED_BYTES,
@@ -144,6 +145,28 @@ class EmbeddedService(BaseService):
         given = ((key, text, headers) for key, text in events)
         await self._changing(self.core.take, self.topics.events, given)
 
+    async def _send_one(self, event: Keyed, headers: Headers) -> tuple[int, int]:
+        return 0, await self._changing(self.core.take, self.topics.events, [(*event, headers)])
+
+    async def _progress_of(self, receipt: EventReceipt) -> Progress:
+        if not self.core.has_taken(receipt.offset):
+            raise forgotten()
+        return "taken"
+
+    async def _find_rejection(self, receipt: EventReceipt) -> Published | None:
+        topics = self.topics.discarded, self.topics.dead_letters
+        first = _row_id(receipt.rejections_end, "receipt")
+        own, after = partial(self.core.published, topics, execution=receipt.execution), first - 1
+        while found := await self.call(own, after=after):
+            for record in found:
+                if receipt.is_rejected_by(self.topics.events, record.headers):
+                    return record
+            after = int(found[-1].cursor)
+        # Rows are swept from the oldest.
+        if first <= self._last_published and await self.call(self.core.published_at, first) < 0:
+            raise forgotten()
+        return None
+
     async def _submit(self, commands: Sequence[Keyed]) -> None:
         await self._changing(
             self.core.take, self.topics.commands, ((None, text, ()) for _, text in commands)
@@ -194,17 +217,25 @@ class EmbeddedService(BaseService):
         latest = partial(self.core.published, before=_END, execution=execution)
         return [record for topic in topics for record in await self.call(latest, [topic])]
 
+    async def end_of(self, topics: Collection[str]) -> str:
+        # Not asked of SQLite, where there may by then be rows of a topic that a node has only just named.
+        return str(self._last_published + 1)
+
     async def search(
         self, search: Search, before: str | None, take: Callable[[Published], bool]
     ) -> str | None:
         loop = asyncio.get_running_loop()
         stop_at = loop.time() + SEARCH_S
         end = min(_END if before is None else _row_id(before), self._last_published + 1)
-        while await self.call(self.core.published_at, end - 1) >= max(search.since_ms, 0):
+        first = 1 if search.after is None else _row_id(search.after, "after")
+        if first > self._last_published + 1:
+            raise beyond_the_end("after")
+        since_ms = max(search.since_ms, 0)
+        while end > first and await self.call(self.core.published_at, end - 1) >= since_ms:
             if loop.time() > stop_at:
                 return str(end)
             # A few rows at a time, as events wait for the same thread.
-            start = end - _SEARCHED_AT_ONCE
+            start = max(end - _SEARCHED_AT_ONCE, first)
             rows = await self.call(self.core.published, search.topics, after=start - 1, before=end)
             for record in rows:
                 if search.time_of(record) is not None and not take(record):
@@ -273,7 +304,7 @@ class _View:
         return await self._call(self._store.sizes)
 
 
-def _row_id(cursor: str) -> int:
+def _row_id(cursor: str, field: str = "cursor") -> int:
     if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-        raise Invalid("is not one that fanin gave out for this", "cursor")
+        raise Invalid("is not one that fanin gave out for this", field)
     return int(cursor)

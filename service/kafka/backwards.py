@@ -7,14 +7,14 @@ partition that may have the newest record that is wanted always goes next.
 import asyncio
 import heapq
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from math import inf
 
 from ...backends.kafka.broker import KafkaBroker
 from ...backends.ports import FETCH_BYTES, Partition
 from ...engine.records import Record
 from ...engine.watermarks import SKEW_MS
-from ..cursors import read_cursor, write_cursor
+from ..cursors import beyond_the_end, read_cursor, write_cursor
 from ..interface import RECORD_OVERHEAD_BYTES, SEARCH_S, Published, Search
 from .searching import published, read_some, refuse_hidden
 from .streams import StreamOffsets, offsets_by_topic
@@ -106,26 +106,43 @@ async def search(
             heapq.heappop(heap)
         else:
             heapq.heapreplace(heap, (-tail.newest_ms, number))
-    ends = offsets_by_topic({tail.partition: tail.end for tail in tails})
-    return (
-        write_cursor(StreamOffsets(0, {t: own for t, own in ends.items() if any(own)}))
-        if heap
-        else None
-    )
+    return _as_cursor({tail.partition: tail.end for tail in tails}) if heap else None
+
+
+async def end_of(broker: KafkaBroker, topics: Collection[str]) -> str:
+    return _as_cursor(await broker.stable_offsets(await _partitions(broker, topics)))
+
+
+def offsets_in(cursor: str, field: str) -> dict[Partition, int]:
+    """A partition that is left out had nothing."""
+    given = read_cursor(cursor, StreamOffsets, field).offsets
+    return {Partition(t, n): offset for t, own in given.items() for n, offset in enumerate(own)}
+
+
+def _as_cursor(offsets: dict[Partition, int]) -> str:
+    by_topic = offsets_by_topic(offsets)
+    return write_cursor(StreamOffsets(0, {t: own for t, own in by_topic.items() if any(own)}))
+
+
+async def _partitions(broker: KafkaBroker, topics: Collection[str]) -> list[Partition]:
+    counts = await broker.partitions(topics)
+    refuse_hidden(set(topics) - counts.keys())
+    return [Partition(topic, n) for topic in sorted(counts) for n in range(counts[topic])]
 
 
 async def _tails(broker: KafkaBroker, search: Search, before: str | None) -> list[_Tail]:
-    given = None if before is None else read_cursor(before, StreamOffsets).offsets
-    counts = await broker.partitions(search.topics)
-    refuse_hidden(set(search.topics) - counts.keys())
-    partitions = [Partition(topic, n) for topic in sorted(counts) for n in range(counts[topic])]
+    reached = None if before is None else offsets_in(before, "cursor")
+    counted = {} if search.after is None else offsets_in(search.after, "after")
+    partitions = await _partitions(broker, search.topics)
     if search.since_ms > 0:
         firsts = await broker.offsets_at(partitions, search.since_ms)
     else:
         firsts = await broker.first_offsets(partitions)
     ends = await broker.stable_offsets(partitions)
-    if given is not None:
-        reached = {Partition(t, n): end for t, own in given.items() for n, end in enumerate(own)}
+    if any(offset > ends.get(partition, 0) for partition, offset in counted.items()):
+        raise beyond_the_end("after")
+    firsts = {own: max(first, counted.get(own, 0)) for own, first in firsts.items()}
+    if reached is not None:
         ends = {partition: min(end, reached.get(partition, 0)) for partition, end in ends.items()}
     unread = sum(firsts[partition] < end for partition, end in ends.items())
     room_bytes = min(_ROOM_BYTES // max(unread, 1), FETCH_BYTES)

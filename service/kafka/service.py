@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Sequence
 from functools import partial
 from typing import Self, get_args
 
@@ -29,8 +29,9 @@ from ...schemas.times import format_time
 from ...schemas.topics import WorkerKind
 from ..base import MOST_REJECTIONS, BaseService, Keyed, keyed_commands
 from ..cursors import read_cursor, write_cursor
+from ..fates import EventReceipt, Progress
 from ..interface import Published, Search, Stream
-from . import backwards, queues, receipts, searching, streams
+from . import backwards, fates, queues, receipts, searching, streams
 from .canvas import Canvas
 from .causes import Causes
 from .compaction import find_compacted
@@ -174,6 +175,16 @@ class KafkaService(BaseService):
         topic = self.topics.events
         await self._sender.send([Output(topic, key, text, headers) for key, text in events])
 
+    async def _send_one(self, event: Keyed, headers: Headers) -> tuple[int, int]:
+        await self._prepare("join")
+        return await self._sender.send_one(Output(self.topics.events, *event, headers))
+
+    async def _progress_of(self, receipt: EventReceipt) -> Progress:
+        return await fates.progress_of(self.broker, await self._views("join"), receipt)
+
+    async def _find_rejection(self, receipt: EventReceipt) -> Published | None:
+        return await fates.find_rejection(self.broker, receipt)
+
     async def _find_result(
         self, topic: str, key: bytes, is_wanted: Callable[[bytes], bool], published_ms: int
     ) -> Published | None:
@@ -276,6 +287,9 @@ class KafkaService(BaseService):
 
     async def _rejections(self, execution: bytes) -> list[Published]:
         return await searching.find_rejections(self.broker, execution, MOST_REJECTIONS)
+
+    async def end_of(self, topics: Collection[str]) -> str:
+        return await backwards.end_of(self.broker, topics)
 
     async def search(
         self, search: Search, before: str | None, take: Callable[[Published], bool]
