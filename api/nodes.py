@@ -9,8 +9,9 @@ from ..schemas.canvas import CanvasNode
 from ..schemas.errors import Invalid, NotFound, TooLarge
 from ..schemas.jsontext import ANY_VALUE, Number
 from ..schemas.limits import MAX_NODES_BYTES
-from ..schemas.nodes import Node, NodeChange, Position, parse_node
+from ..schemas.nodes import Node, NodeChange, PatchedNode, Position, parse_node
 from ..schemas.outline import count_values, has_more_items
+from ..schemas.previews import BindingTrial, Preview
 from .routes import Answer, Call, Parameter, Route, answer
 from .tokens import Role
 
@@ -19,14 +20,16 @@ T = TypeVar("T")
 NODES = "/api/merge-nodes"
 NODE = NODES + "/{id:str}"
 
-_TO_PENDING = {
-    "applyToPending": Parameter(bool, False, "Move waiting joins to the new version too.")
+_CHANGING = {
+    "applyToPending": Parameter(bool, False, "Move waiting joins to the new version too."),
+    "allowQuorum": Parameter(bool, False, "Add inputs though the count then becomes a quorum."),
 }
 _DRY_RUN = {"dryRun": Parameter(bool, False, "Say what would change, and change nothing.")}
 _PRUNE = {"prune": Parameter(bool, False, "Delete the other nodes of the server's owner.")}
 _IF_MATCH = {"If-Match": "The node's ETag, which is its version. 412 if it has changed since."}
 _FIELDS = msgspec.json.Decoder(dict[str, Any], float_hook=Number)
 _LIST = msgspec.json.Decoder(list[Any], float_hook=Number)
+_TRIAL = msgspec.json.Decoder(BindingTrial, float_hook=Number)
 _POSITION = msgspec.json.Decoder(Position)
 # Only a `fieldMapping` or a `where` can have more within 8 MiB.
 MAX_NODES_VALUES = 1_000_000
@@ -81,7 +84,7 @@ async def create_node(call: Call) -> Answer:
     {200: list[NodeChange]},
     (409,),
     body=list[Node],
-    query=_TO_PENDING | _DRY_RUN | _PRUNE,
+    query=_CHANGING | _DRY_RUN | _PRUNE,
     growth=_GROWTH,
     dry_run_role=Role.READ,
 )
@@ -95,6 +98,7 @@ async def apply_nodes(call: Call) -> Answer:
         apply_to_pending=call.query("applyToPending"),
         dry_run=call.query("dryRun"),
         prune=call.query("prune"),
+        allow_quorum=call.query("allowQuorum"),
     )
     return answer(changes)
 
@@ -109,20 +113,23 @@ async def get_node(call: Call) -> Answer:
     "PATCH",
     NODE,
     Role.ADMIN,
-    {200: Node},
+    {200: PatchedNode},
     (404, 412),
     Node,
-    query=_TO_PENDING,
+    query=_CHANGING,
     headers=_IF_MATCH,
     growth=_GROWTH,
 )
 async def patch_node(call: Call) -> Answer:
     """Replace the fields given."""
-    node_id, fields = call.path("id"), await _decoded(call, _FIELDS)
-    moving, versions = call.query("applyToPending"), _versions(call)
-    return _node(
-        await call.service.patch_node(node_id, fields, apply_to_pending=moving, versions=versions)
+    change = await call.service.patch_node(
+        call.path("id"),
+        await _decoded(call, _FIELDS),
+        apply_to_pending=call.query("applyToPending"),
+        allow_quorum=call.query("allowQuorum"),
+        versions=_versions(call),
     )
+    return _node(PatchedNode(**msgspec.structs.asdict(change.node), left_behind=change.left_behind))
 
 
 @Route("DELETE", NODE, Role.ADMIN, {204: None}, (404, 409, 412), headers=_IF_MATCH)
@@ -166,3 +173,11 @@ async def get_canvas(call: Call) -> Answer:
 async def list_positions(call: Call) -> Answer:
     """Where the nodes stand that somebody has placed on the canvas."""
     return answer(await call.service.positions())
+
+
+@Route(
+    "POST", "/api/bindings/preview", Role.ADMIN, {200: Preview}, body=BindingTrial, growth=_GROWTH
+)
+async def preview_binding(call: Call) -> Answer:
+    """What a binding makes of a sample, or of its topic's latest records. It writes nothing."""
+    return answer(await call.service.preview(await _decoded(call, _TRIAL)))

@@ -16,13 +16,25 @@ _DONE = {"create": "created", "update": "updated", "delete": "deleted", "unchang
 
 
 async def apply(
-    service: Service, paths: Sequence[str], *, apply_to_pending: bool, dry_run: bool, prune: bool
+    service: Service,
+    paths: Sequence[str],
+    *,
+    apply_to_pending: bool,
+    dry_run: bool,
+    prune: bool,
+    allow_quorum: bool,
 ) -> bool:
     """Whether anything has changed, or would."""
     notes: list[str] = []
     found = read_with_files(paths, notes.append)
     nodes = [node for node, _ in found.values()]
-    change = partial(service.apply, nodes, apply_to_pending=apply_to_pending, prune=prune)
+    change = partial(
+        service.apply,
+        nodes,
+        apply_to_pending=apply_to_pending,
+        prune=prune,
+        allow_quorum=allow_quorum,
+    )
     try:
         if prune and not dry_run:
             _announce_deletions(await change(dry_run=True))

@@ -29,6 +29,9 @@ def check(settings: Settings, nodes: tuple[str, ...]) -> None:
 @click.option(
     "--apply-to-pending", is_flag=True, help="Move waiting joins to the new versions too."
 )
+@click.option(
+    "--allow-quorum", is_flag=True, help="Add inputs though the count then becomes a quorum."
+)
 @with_service
 async def apply(
     service: "Service",
@@ -37,6 +40,7 @@ async def apply(
     exit_code: bool,
     prune: bool,
     apply_to_pending: bool,
+    allow_quorum: bool,
 ) -> int:
     """Create or update the nodes in YAML or JSON files, and in folders of them."""
     from .apply import apply, require_owner
@@ -46,7 +50,12 @@ async def apply(
     if (owner_id := click.get_current_context().params["owner_id"]) is not None:
         await require_owner(service, owner_id)
     differs = await apply(
-        service, nodes, apply_to_pending=apply_to_pending, dry_run=dry_run, prune=prune
+        service,
+        nodes,
+        apply_to_pending=apply_to_pending,
+        dry_run=dry_run,
+        prune=prune,
+        allow_quorum=allow_quorum,
     )
     return int(exit_code and differs)
 

@@ -117,6 +117,7 @@ class Client(Operations):
         apply_to_pending: bool = False,
         dry_run: bool = False,
         prune: bool = False,
+        allow_quorum: bool = False,
     ) -> list[NodeChange]:
         """Create or replace nodes, as `fanin apply` does. `prune` deletes the owner's others."""
         return await self._service.apply(
@@ -124,6 +125,7 @@ class Client(Operations):
             apply_to_pending=apply_to_pending,
             dry_run=dry_run,
             prune=prune,
+            allow_quorum=allow_quorum,
         )
 
     async def delete_node(self, node_id: str) -> None:

@@ -77,11 +77,18 @@ class RemoteService:
         apply_to_pending: bool = False,
         dry_run: bool = False,
         prune: bool = False,
+        allow_quorum: bool = False,
     ) -> list[NodeChange]:
-        query = {"applyToPending": apply_to_pending, "dryRun": dry_run, "prune": prune}
-        return _decoded(
-            await self._call("PUT", "/merge-nodes", dumps(nodes), **query), list[NodeChange]
+        response = await self._call(
+            "PUT",
+            "/merge-nodes",
+            dumps(nodes),
+            applyToPending=apply_to_pending,
+            dryRun=dry_run,
+            prune=prune,
+            allowQuorum=allow_quorum,
         )
+        return _decoded(response, list[NodeChange])
 
     async def delete_node(self, node_id: str) -> None:
         await self._call("DELETE", f"/merge-nodes/{_segment(node_id)}")

@@ -41,7 +41,9 @@ class Driver:
         self.replies: list[Reply] = []
         self.define(*nodes)
 
-    def define(self, *nodes: NodeSource, apply_to_pending: bool = False) -> list[Result]:
+    def define(
+        self, *nodes: NodeSource, apply_to_pending: bool = False, allow_quorum: bool = False
+    ) -> list[Result]:
         parsed = [
             node
             for given in nodes
@@ -51,7 +53,7 @@ class Driver:
                 else [as_node(given)]
             )
         ]
-        self._core.define(parsed, apply_to_pending=apply_to_pending)
+        self._core.define(parsed, apply_to_pending=apply_to_pending, allow_quorum=allow_quorum)
         return self._collect()
 
     def send(self, *events: Event | Mapping[str, Any] | bytes) -> list[Result]:

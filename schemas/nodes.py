@@ -80,6 +80,8 @@ _BINDINGS = Meta(max_length=MAX_BINDINGS)
 
 DEFAULT_TIMEOUT_SECONDS = 300
 SET_BY_FANIN = ("ownerId", "createdAt", "updatedAt", "version")
+# So that what the API has answered can be sent back.
+_IGNORED = (*SET_BY_FANIN, "leftBehind")
 NOT_AN_OBJECT = "a node must be an object with fields such as _id and inputNodes"
 
 
@@ -283,7 +285,7 @@ def parse_node(fields: object) -> Node:
     """A node from decoded JSON or YAML. This checks each field alone; the engine checks the rest."""
     if not isinstance(fields, dict):
         raise Invalid(NOT_AN_OBJECT)
-    given = {name: value for name, value in fields.items() if name not in SET_BY_FANIN}
+    given = {name: value for name, value in fields.items() if name not in _IGNORED}
     node = parse(dumps(spell_out(given, shape_of(Node))), _NODE, MAX_NODES_BYTES)
     if node.business_hours:
         _refuse_days(given)
@@ -303,6 +305,22 @@ def _refuse_days(given: dict[str, Any]) -> None:
             raise Invalid(problem, name)
 
 
+class LeftBehind(Struct, rename="camel"):
+    """The joins that applyToPending cannot move, with the first few ids.
+
+    Unless it is `complete` there may be more, on any of the `versions`.
+    """
+
+    versions: list[int]
+    count: int
+    complete: bool
+    execution_ids: list[str]
+
+
+class PatchedNode(Node):
+    left_behind: LeftBehind | UnsetType = UNSET
+
+
 class NodeChange(Struct, rename="camel"):
     """What applying a node did, or would do. `fields` has each changed field's old and new value."""
 
@@ -311,6 +329,7 @@ class NodeChange(Struct, rename="camel"):
     fields: dict[str, tuple[Any, Any]] = {}
     # What its author should know, such as that a topic which it reads is compacted.
     notes: list[str] | UnsetType = UNSET
+    left_behind: LeftBehind | UnsetType = UNSET
 
 
 _Coordinate = Annotated[float, Meta(ge=-1_000_000, le=1_000_000)]

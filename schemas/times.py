@@ -15,6 +15,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_YEAR = 9000  # leaves room for any deadline before `datetime` ends
 _MILLISECOND = timedelta(milliseconds=1)
 _END_NS = (datetime(_LAST_YEAR + 1, 1, 1, tzinfo=UTC) - _EPOCH) // _MILLISECOND * 10**6
+LAST_MS = _END_NS // 10**6 - 1
 _DIGITS = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _RFC_3339 = "an RFC 3339 time such as 2025-05-01T12:00:00Z"
 _ANY_TIME = f"{_RFC_3339}, or a number since 1970"

@@ -26,6 +26,7 @@ from ..schemas.history import (
 )
 from ..schemas.jsontext import dumps
 from ..schemas.parsing import parse_each, parse_event
+from ..schemas.previews import BindingTrial, Preview, Unread
 from ..schemas.records import Fate, RecordView, Rejection, RejectionPage
 from ..schemas.repair import EndedPick, EndingEvent, LetterPick, Redriven, Repaired, WaitingPick
 from ..schemas.results import RESULT, Ended, NodeJoin, Waiting, WaitingPage, is_result
@@ -39,6 +40,7 @@ from .editing import NodeEditing
 from .ending import end_joins
 from .fates import EventReceipt, Progress, forgotten
 from .interface import DirectService, Published, Search, Stream
+from .previews import Previewing
 from .redriving import redrive
 from .reopening import Reopening
 from .showing import Viewer
@@ -85,6 +87,10 @@ class BaseService(NodeEditing, DirectService):
     @abstractmethod
     async def _rejections(self, execution: bytes) -> list[Published]:
         """This execution's latest discards and dead letters."""
+
+    @abstractmethod
+    async def _latest_records(self, topic: str, count: int) -> list[Published] | Unread:
+        """Of a user's topic, newest first."""
 
     @abstractmethod
     async def end_of(self, topics: Collection[str]) -> str: ...
@@ -225,6 +231,9 @@ class BaseService(NodeEditing, DirectService):
         check: Callable[[Event], None] = lambda _: None,
     ) -> Redriven:
         return await redrive(self, pick, check, dry_run=dry_run)
+
+    async def preview(self, trial: BindingTrial) -> Preview:
+        return await Previewing(self, self.topics, trial).run(self._latest_records, self.registry)
 
     async def show(self, records: Sequence[Published]) -> list[RecordView]:
         return await self._viewer.views(records)

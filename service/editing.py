@@ -3,15 +3,17 @@
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec import UNSET
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random
 
+from ..backends.ports import StateView
 from ..backends.registry import open_registry
 from ..backends.settings import Settings
 from ..engine.nodes.catalog import Catalog, Edit, Write
-from ..engine.nodes.changes import editable_fields, propose
+from ..engine.nodes.changes import editable_fields, propose, unmovable_versions
 from ..engine.nodes.graph import about
 from ..engine.nodes.notes import find_notes
 from ..schemas.canvas import CanvasNode
@@ -19,7 +21,9 @@ from ..schemas.errors import Conflict, Invalid, NotFound, Stale, TooLarge
 from ..schemas.jsontext import dumps
 from ..schemas.limits import MAX_NODES_BYTES
 from ..schemas.nodes import Node, NodeChange, Position, parse_node
+from ..schemas.topics import WorkerKind
 from .change_limits import check_change
+from .left_behind import note_left_behind
 
 
 class _LostRace(Stale):
@@ -52,6 +56,9 @@ class NodeEditing(ABC):
         """False if another write came first."""
 
     @abstractmethod
+    async def _views(self, kind: WorkerKind) -> list[StateView]: ...
+
+    @abstractmethod
     async def _positions(self) -> dict[str, Position]:
         """They are kept apart from the nodes, whose every write each process reads when it starts."""
 
@@ -68,9 +75,14 @@ class NodeEditing(ABC):
         apply_to_pending: bool = False,
         dry_run: bool = False,
         prune: bool = False,
+        allow_quorum: bool = False,
     ) -> list[NodeChange]:
         return await self._change(
-            lambda _: nodes, apply_to_pending=apply_to_pending, dry_run=dry_run, prune=prune
+            lambda _: nodes,
+            apply_to_pending=apply_to_pending,
+            dry_run=dry_run,
+            prune=prune,
+            allow_quorum=allow_quorum,
         )
 
     async def create_node(self, node: Node) -> Node:
@@ -87,8 +99,9 @@ class NodeEditing(ABC):
         fields: dict[str, Any],
         *,
         apply_to_pending: bool = False,
+        allow_quorum: bool = False,
         versions: Sequence[int] | None = None,
-    ) -> Node:
+    ) -> NodeChange:
         """Replace these fields; with `versions`, only if the node is at one of them."""
 
         def patched(catalog: Catalog) -> list[Node]:
@@ -97,7 +110,10 @@ class NodeEditing(ABC):
                 raise Invalid("cannot be changed", "_id")
             return [parse_node(editable_fields(old) | fields)]
 
-        return (await self._change(patched, apply_to_pending=apply_to_pending))[0].node
+        (change,) = await self._change(
+            patched, apply_to_pending=apply_to_pending, allow_quorum=allow_quorum
+        )
+        return change
 
     @_again_if_outrun
     async def delete_node(self, node_id: str, versions: Sequence[int] | None = None) -> None:
@@ -115,12 +131,19 @@ class NodeEditing(ABC):
         apply_to_pending: bool = False,
         dry_run: bool = False,
         prune: bool = False,
+        allow_quorum: bool = False,
     ) -> list[NodeChange]:
         catalog, owner = await self.catalog(), self.settings.owner_id
         check_change(catalog, nodes := wanted(catalog))
         try:
             edits, changes = propose(
-                catalog, nodes, self.now_ms(), owner, apply_to_pending=apply_to_pending, prune=prune
+                catalog,
+                nodes,
+                self.now_ms(),
+                owner,
+                apply_to_pending=apply_to_pending,
+                prune=prune,
+                allow_quorum=allow_quorum,
             )
             await self._check_subjects(catalog, [edit.node for edit in edits if edit.node])
             deleted = {edit.id for edit in edits if edit.node is None}
@@ -128,11 +151,15 @@ class NodeEditing(ABC):
             notes = find_notes([change.node for change in kept], catalog, deleted)
             for change in kept:
                 change.notes = notes[change.node.id] or UNSET
+            unmovable = [
+                (own, unmovable_versions(catalog, own)) for own in kept if apply_to_pending
+            ]
             if edits and not dry_run:
                 await self._write(edits)
-            return changes
         finally:
             catalog.forget_proposed()
+        await note_left_behind(partial(self._views, "join"), unmovable)
+        return changes
 
     async def _check_subjects(self, catalog: Catalog, nodes: Sequence[Node]) -> None:
         """Only those that a node has gained, so that other changes need no registry."""

@@ -19,6 +19,7 @@ from ..schemas.history import (
 )
 from ..schemas.limits import MIB
 from ..schemas.nodes import Node, NodeChange, Position
+from ..schemas.previews import BindingTrial, Preview
 from ..schemas.queues import SEARCH_BYTES, ExecutionQueue, Queue, QueueCount
 from ..schemas.records import Fate, RecordView, Rejection, RejectionPage
 from ..schemas.repair import EndedPick, EndingEvent, LetterPick, Redriven, Repaired, WaitingPick
@@ -84,6 +85,7 @@ class Service(Protocol):
         apply_to_pending: bool = False,
         dry_run: bool = False,
         prune: bool = False,
+        allow_quorum: bool = False,
     ) -> list[NodeChange]:
         """Create or replace these nodes, and with `prune` delete the owner's others: all, or none."""
 
@@ -215,10 +217,14 @@ class DirectService(Service, Protocol):
         fields: dict[str, Any],
         *,
         apply_to_pending: bool = False,
+        allow_quorum: bool = False,
         versions: Sequence[int] | None = None,
-    ) -> Node: ...
+    ) -> NodeChange: ...
 
     async def delete_node(self, node_id: str, versions: Sequence[int] | None = None) -> None: ...
+
+    async def preview(self, trial: BindingTrial) -> Preview:
+        """What a binding makes of a sample, or of its topic's latest records. It writes nothing."""
 
     async def canvas(self) -> dict[str, CanvasNode]: ...
 

@@ -15,7 +15,7 @@ from ...engine.sources import Answer
 from ...engine.step import SLICE_RECORDS
 from ...schemas.errors import Unavailable
 from ..ports import CATCH_UP_BYTES, FETCH_BYTES, NO_ALLOWANCES, Fetched, Partition
-from .cluster import UNKNOWN_TOPIC_ID, Channel, Cluster
+from .cluster import UNKNOWN_TOPIC_ID, Channel, Cluster, Denied, error_name
 from .fetching import FetchedBytes, FetchRequest
 from .metadata import Address, Metadata, MetadataRequest
 from .offsets import EARLIEST, list_offsets, log_ends
@@ -63,6 +63,8 @@ async def read(
     except Unavailable:
         cluster.directory.forget(partition.topic)
         raise
+    if answer.code == errors.TopicAuthorizationFailedError.errno:
+        raise Denied(f"Kafka answered {error_name(answer.code)} for {partition}")
     return next(await _slices(cluster, partition, topic_id, offset, answer, _RECORDS_A_READ))
 
 

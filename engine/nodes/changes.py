@@ -26,6 +26,7 @@ def propose(
     *,
     apply_to_pending: bool,
     prune: bool = False,
+    allow_quorum: bool = False,
 ) -> tuple[list[Edit], list[NodeChange]]:
     """Raises `Invalid` if any of the nodes is refused. The changes list deletions first."""
     for name, times in Counter(node.id for node in nodes).items():
@@ -43,8 +44,10 @@ def propose(
         )
         try:
             plan = check_node(catalog, node, now_ms)
-            if old:
-                _check_change(old, plan, apply_to_pending)
+            if old and not allow_quorum:
+                _check_no_new_quorum(old, plan)
+            if old and apply_to_pending:
+                _check_extends(old, plan)
         except Invalid as problem:
             raise about(node.id, problem) from None
         fields = _differences(old.node, node) if old else {}
@@ -88,11 +91,33 @@ def _to_prune(catalog: Catalog, kept: Sequence[Node], owner_id: str) -> list[Nod
 
 
 def define(
-    catalog: Catalog, nodes: Sequence[Node], now_ms: int, *, apply_to_pending: bool = False
+    catalog: Catalog,
+    nodes: Sequence[Node],
+    now_ms: int,
+    *,
+    apply_to_pending: bool = False,
+    allow_quorum: bool = False,
 ) -> Write:
     """The write that creates or updates these nodes, where nobody else writes to the catalog."""
-    edits, _ = propose(catalog, nodes, now_ms, "default", apply_to_pending=apply_to_pending)
+    edits, _ = propose(
+        catalog,
+        nodes,
+        now_ms,
+        "default",
+        apply_to_pending=apply_to_pending,
+        allow_quorum=allow_quorum,
+    )
     return Write("", edits)
+
+
+def unmovable_versions(catalog: Catalog, change: NodeChange) -> list[int]:
+    """The versions whose joins stay where they are when this change is made with applyToPending."""
+    older = catalog.versions(change.node.id)
+    if change.action == "create" or not older:
+        # A node of this id may have been deleted, and the new one takes on none of its joins.
+        return [plan.version for plan in older]
+    new = catalog.compile(change.node)
+    return [plan.version for plan in older if not new.extends(catalog.migrated(plan))]
 
 
 def editable_fields(node: Node) -> dict[str, Any]:
@@ -111,12 +136,18 @@ def _check_new_names(node: Node, old: Plan | None) -> None:
             raise Invalid(problem, f"inputNodes[{index}].nodeId")
 
 
-def _check_change(old: Plan, new: Plan, apply_to_pending: bool) -> None:
+def _check_no_new_quorum(old: Plan, new: Plan) -> None:
     count = old.node.expected_branch_count
     if count == len(old.inputs) < len(new.inputs) and count == new.node.expected_branch_count:
-        problem = f"{count} was all the inputNodes and would become a quorum: change it too"
+        problem = (
+            f"{count} was all the inputNodes and would become a quorum: change it too, or "
+            "confirm that with allowQuorum (--allow-quorum)"
+        )
         raise Invalid(problem, "expectedBranchCount")
-    if apply_to_pending and not new.extends(old):
+
+
+def _check_extends(old: Plan, new: Plan) -> None:
+    if not new.extends(old):
         problem = "applyToPending can add inputs after the last, but not remove or reorder them"
         raise Invalid(
             problem if old.inputs else "waiting joins of an open node stay open", "inputNodes"

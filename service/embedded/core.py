@@ -88,9 +88,17 @@ class Core:
         at, clock = int(self._at), self._clock()
         return at if clock < at <= clock + JUMP_MS else clock
 
-    def define(self, nodes: Sequence[Node], *, apply_to_pending: bool) -> None:
+    def define(
+        self, nodes: Sequence[Node], *, apply_to_pending: bool, allow_quorum: bool = False
+    ) -> None:
         self.write_nodes(
-            define(self.catalog, nodes, self.now_ms(), apply_to_pending=apply_to_pending)
+            define(
+                self.catalog,
+                nodes,
+                self.now_ms(),
+                apply_to_pending=apply_to_pending,
+                allow_quorum=allow_quorum,
+            )
         )
 
     def write_nodes(self, write: Write) -> None:

@@ -19,6 +19,7 @@ from ...engine.step import DueEntry, Step
 from ...schemas.commands import CORRELATION_HEADER, REPLY, Reply
 from ...schemas.errors import Conflict, Invalid, Unavailable
 from ...schemas.nodes import Position
+from ...schemas.previews import Unread
 from ...schemas.queues import SEARCH_BYTES, ExecutionQueue, Queue, QueueCount
 from ...schemas.results import is_result
 from ...schemas.topics import WorkerKind
@@ -216,6 +217,9 @@ class EmbeddedService(BaseService):
         topics = [self.topics.discarded, self.topics.dead_letters]
         latest = partial(self.core.published, before=_END, execution=execution)
         return [record for topic in topics for record in await self.call(latest, [topic])]
+
+    async def _latest_records(self, topic: str, count: int) -> Unread:
+        return "no_kafka"
 
     async def end_of(self, topics: Collection[str]) -> str:
         # Not asked of SQLite, where there may by then be rows of a topic that a node has only just named.

@@ -23,10 +23,12 @@ from ...engine.sources import Answer
 from ...schemas.commands import CORRELATION_HEADER, REPLY, Reply
 from ...schemas.errors import Invalid, Unavailable
 from ...schemas.nodes import Node, NodeChange, Position
+from ...schemas.previews import Unread
 from ...schemas.queues import SEARCH_BYTES, ExecutionQueue, Queue, QueueCount
 from ...schemas.status import ShardStatus
 from ...schemas.times import format_time
 from ...schemas.topics import WorkerKind
+from .. import history
 from ..base import MOST_REJECTIONS, BaseService, Keyed, keyed_commands
 from ..cursors import read_cursor, write_cursor
 from ..fates import EventReceipt, Progress
@@ -119,9 +121,14 @@ class KafkaService(BaseService):
         apply_to_pending: bool = False,
         dry_run: bool = False,
         prune: bool = False,
+        allow_quorum: bool = False,
     ) -> list[NodeChange]:
         changes = await super().apply(
-            nodes, apply_to_pending=apply_to_pending, dry_run=dry_run, prune=prune
+            nodes,
+            apply_to_pending=apply_to_pending,
+            dry_run=dry_run,
+            prune=prune,
+            allow_quorum=allow_quorum,
         )
         read = [[] if c.action == "delete" else sorted(_topics_read(c.node)) for c in changes]
         risks = await find_compacted(self.broker, {topic for own in read for topic in own})
@@ -287,6 +294,15 @@ class KafkaService(BaseService):
 
     async def _rejections(self, execution: bytes) -> list[Published]:
         return await searching.find_rejections(self.broker, execution, MOST_REJECTIONS)
+
+    async def _latest_records(self, topic: str, count: int) -> list[Published] | Unread:
+        try:
+            if (await self.broker.partitions([topic])).get(topic) == 0:
+                return "no_topic"
+            search = Search([topic], 0, lambda record: record.at)
+            return (await history.page(self, search, None, count))[0]
+        except Denied:
+            raise Invalid(f"this Kafka user may not read {topic}", "binding.topic") from None
 
     async def end_of(self, topics: Collection[str]) -> str:
         return await backwards.end_of(self.broker, topics)

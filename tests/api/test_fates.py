@@ -1,5 +1,6 @@
 """What became of an event."""
 
+import httpx
 import pytest
 
 from tests.servers.processes import until
@@ -85,3 +86,19 @@ def test_an_event_is_unread_until_a_worker_runs_and_is_followed_to_its_home(depl
         assert fate(api, repeat) == "duplicate"
         for execution in range(1, 9):
             assert fate(api, send(api, event("Z", execution))) == "unknown_branch"
+
+
+@pytest.mark.parametrize("site", ["kafka"], indirect=True)
+def test_a_rejection_behind_an_open_transaction_is_waited_for(site, api, name):
+    api.post("/api/merge-nodes", json=node(name)).raise_for_status()
+    deployment, producer = site.deployment, site.deployment.producer(**{"transactional.id": name})
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    producer.produce(deployment.topic("dead-letters"), b"never committed", key=name)
+    assert producer.flush(60) == 0
+    receipt = send(api, event("Z", name, name))
+    until(lambda: api.get(f"/api/executions/{name}/shard").json()["lag"] == 0)
+    with pytest.raises(httpx.ReadTimeout):
+        api.get(f"/api/fates/{receipt}?wait=30", timeout=0.5)
+    producer.abort_transaction(60)
+    assert fate(api, receipt) == "unknown_branch"

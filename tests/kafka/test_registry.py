@@ -16,6 +16,7 @@ from google.protobuf.api_pb2 import Method
 
 from tests.servers.processes import until
 from tests.servers.registry import StandInRegistry
+from tests.servers.site import TOKENS, Site
 from tests.support import event, node
 
 PASSWORD = "a-s3cret"
@@ -238,3 +239,17 @@ def test_replay_and_reopen_decode_as_the_workers_do(deployment, registry):
     deployment.fanin("reopen", "n", 17)
     (result,) = deployment.follow("merged").wait_for(1)
     assert f'"payload":{{"order":17,"amount":{LARGE}}}'.encode() in result.raw
+
+
+def test_a_preview_decodes_keys_and_values(deployment, registry):
+    deployment.create_topic("payments")
+    keys = AvroSerializer(registry.client, avro("Key", id="long"))
+    paid = written(AvroSerializer(registry.client, avro("Paid", card="string")), {"card": "visa"})
+    key = written(keys, {"id": 17}, field=MessageField.KEY)
+    deployment.produce([paid], "payments", lambda _: key)
+    binding = deployment.reading("payments", keyFormat="registry", executionIdFrom="key.id")
+    with Site(deployment.serve(FANIN_TOKENS=TOKENS)).http() as api:
+        found = api.post("/api/bindings/preview", json={"kind": "input", "binding": binding})
+    (own,) = found.json()["records"]
+    assert own["event"]["executionId"] == "17"
+    assert own["event"]["payload"] == own["record"]["value"] == {"card": "visa"}
