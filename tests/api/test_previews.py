@@ -103,7 +103,7 @@ def test_a_topics_latest_records_are_read(site, api, name):
     if not deployment:
         return
     assert topic not in deployment.admin.list_topics(timeout=30).topics
-    deployment.create_topic(name, 3)
+    deployment.create_topic(name, 3, message_timestamp_after_max_ms=2**62)
     deployment.ends_of(name)
     assert preview(api, "input", binding).json() == {"source": "topic", "records": []}
     values = [*({"id": n, "ok": True} for n in range(30)), {"ok": False}, {"ok": True}]

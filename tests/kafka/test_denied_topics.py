@@ -5,9 +5,10 @@ import time
 
 import pytest
 
-from tests.servers.access import deny, only_read
+from tests.servers.access import allow, deny, only_read
 from tests.servers.deployment import fanin
 from tests.servers.processes import until
+from tests.servers.site import TOKENS, Site
 from tests.support import event, node
 
 
@@ -182,3 +183,16 @@ def test_a_reader_may_replay_and_it_changes_nothing(deployment):
     assert everything() == before
     deny(deployment, "a")
     assert f"may not read {deployment.topic('a')}" in deployment.fanin(*replay, status=2).stderr
+
+
+def test_a_preview_says_that_its_topic_may_not_be_read(deployment):
+    with Site(deployment.serve(FANIN_TOKENS=TOKENS)).http() as api:
+        for topic, operation in (("hidden", "ALL"), ("unread", "READ")):
+            deployment.create_topic(topic)
+            deployment.produce([1], topic)
+            allow(deployment, "TOPIC", deployment.topic(topic), "DESCRIBE")
+            deny(deployment, topic, operation)
+            trial = {"kind": "input", "binding": deployment.reading(topic)}
+            refused = api.post("/api/bindings/preview", json=trial).json()
+            detail = f"binding.topic: this Kafka user may not read {deployment.topic(topic)}"
+            assert (refused["status"], refused["detail"]) == (422, detail)
