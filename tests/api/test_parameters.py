@@ -32,7 +32,10 @@ def test_every_route_refuses_an_unknown_parameter_and_an_unknown_field(api, name
     [
         ("dry_run=true", "dry_run: unknown query parameter; did you mean dryRun?"),
         ("dryrun", "dryrun: unknown query parameter; did you mean dryRun?"),
-        ("x=1", "x: unknown query parameter; this route takes applyToPending, dryRun, prune"),
+        (
+            "x=1",
+            "x: unknown query parameter; this route takes applyToPending, allowQuorum, dryRun, prune",
+        ),
         ("dryRun=false&dryRun=true", "dryRun: may be given only once"),
         ("dryRun", "dryRun: must be true or false"),
     ],
