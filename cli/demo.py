@@ -1,148 +1,56 @@
-"""The nodes and traffic of `fanin serve --demo`: a small shop."""
+"""The traffic of `fanin serve --demo`: an hour that has passed already, and three more."""
 
 import asyncio
+import heapq
 import random
 from collections.abc import Iterator
-from decimal import Decimal
-from typing import Any
+from contextlib import closing
+from itertools import chain
 
-from ..client.messages import as_node, branch_event, open_event
-from ..schemas.events import Event, Status
+from ..backends.settings import Settings, wall_clock_ms
+from ..client.messages import as_node
 from ..schemas.jsontext import dumps
-from ..schemas.nodes import Position
+from ..service.embedded.core import Core
 from ..service.interface import DirectService
+from .demo_shop import FIRST_ORDER, NODES, order_events
 
-ROUND_S = 1.5
-# Three hours' worth, so that a demo that was forgotten does not fill the disk.
-MAX_ROUNDS = 7200
+ORDER_MS = 4000
+PAST_ORDERS = 900
+# So that a demo that was forgotten does not fill the disk.
+COMING_ORDERS = 2700
 
-# An event or a command, and how many rounds from now it is sent.
-Planned = tuple[int, Event | dict[str, Any]]
-
-
-def _inputs(*names: str) -> list[dict[str, str]]:
-    return [{"nodeId": name} for name in names]
+# An event's text, and when it is sent.
+Timed = tuple[int, bytes]
 
 
-NODES: list[dict[str, Any]] = [
-    {
-        "_id": "checkout",
-        "name": "Payment + inventory",
-        "inputNodes": _inputs("payment", "inventory"),
-        "timeoutSeconds": 20,
-        "fieldMapping": {"total": "{{ payment.amount }}", "sku": "{{ inventory.sku }}"},
-    },
-    {
-        "_id": "screening",
-        "name": "Risk screening",
-        "mode": "conditions",
-        "conditionRelation": "and",
-        "inputNodes": _inputs("fraud-check", "manual-review"),
-        "conditions": [
-            {"nodeId": "fraud-check", "statuses": ["success"]},
-            {"nodeId": "manual-review", "statuses": ["success", "skipped"]},
-        ],
-        "timeoutSeconds": 120,
-    },
-    {
-        "_id": "shipping",
-        "name": "Ready to ship",
-        "inputNodes": [{"nodeType": "merge-node", "nodeId": n} for n in ("checkout", "screening")],
-        "timeoutSeconds": 180,
-        "outputTopic": "orders.ready",
-    },
-    {
-        "_id": "quotes",
-        "name": "Fastest carrier quote",
-        "mode": "first",
-        "inputNodes": _inputs("air", "rail", "road"),
-        "timeoutSeconds": 10,
-    },
-    {
-        "_id": "thumbnails",
-        "name": "Gather thumbnails",
-        "combine": "append",
-        "maxFailures": "25%",
-        "timeoutSeconds": 60,
-    },
-]
-_PLACES = {
-    "checkout": Position(300, 100),
-    "screening": Position(300, 310),
-    "shipping": Position(740, 205),
-    "quotes": Position(300, 500),
-    "thumbnails": Position(300, 660),
-}
-
-
-async def set_up(service: DirectService) -> None:
-    await service.apply([as_node(fields) for fields in NODES])
-    for node_id, position in _PLACES.items():
-        await service.set_position(node_id, position)
-
-
-async def make_traffic(service: DirectService) -> None:
+def _traffic(start_ms: int) -> Iterator[Timed]:
+    """In order of time. The first of the coming orders is at `start_ms`."""
     chance = random.Random(17)
-    due: dict[int, list[Event | dict[str, Any]]] = {}
-    for now in range(MAX_ROUNDS):
-        for delay, message in (*_order(now, chance), *_album(now, chance)):
-            due.setdefault(now + delay, []).append(message)
-        for message in due.pop(now, ()):
-            send = service.send if isinstance(message, Event) else service.submit
-            await send([dumps(message)])
-        await asyncio.sleep(ROUND_S)
+    due: list[tuple[int, int, bytes]] = []
+    for place in range(-PAST_ORDERS, COMING_ORDERS):
+        now_ms = start_ms + place * ORDER_MS
+        for serial, (delay_s, event) in enumerate(order_events(FIRST_ORDER + place, now_ms, chance)):
+            heapq.heappush(due, (now_ms + int(delay_s * 1000), serial, dumps(event)))
+        while due and due[0][0] < now_ms + ORDER_MS:
+            at_ms, _, text = heapq.heappop(due)
+            yield at_ms, text
 
 
-def _order(number: int, chance: random.Random) -> Iterator[Planned]:
-    """Most orders go well. The first few show each way in which one does not."""
-    order = f"order-{1001 + number}"
-    amount = Decimal(chance.randrange(50, 2000) * 10).scaleb(-2)
-    sku = chance.choice(("KETTLE-01", "LAMP-22", "MUG-07"))
-
-    yield 0, branch_event("checkout", order, "payment", {"amount": amount, "currency": "EUR"})
-    if number % 40 == 0:
-        yield (
-            0,
-            branch_event("checkout", order, "inventroy", {"sku": sku}),
-        )  # misspelt: it times out
-    else:
-        stock = {"sku": sku, "warehouse": chance.choice(("Leipzig", "Lyon"))}
-        yield chance.randint(1, 4), branch_event("checkout", order, "inventory", stock)
-
-    risky, reviewed = number % 13 == 4, number % 5 == 1
-    verdict: Status = "failure" if risky else "success"
-    score = {"score": chance.randint(90, 99) if risky else chance.randint(1, 40)}
-    yield 0, branch_event("screening", order, "fraud-check", score, status=verdict)
-    if reviewed:
-        yield 30, branch_event("screening", order, "manual-review", {"approved": True})
-    else:
-        yield 2, branch_event("screening", order, "manual-review", status="skipped")
-
-    if number % 2 == 0:
-        for delay, carrier in enumerate(chance.sample(("air", "rail", "road"), 2)):
-            yield delay, branch_event("quotes", order, carrier, {"days": chance.randint(1, 6)})
-
-    yield 0, _apply("sales", "revenue", "increment", amount)
-    yield 0, _apply("sales", f"units/{sku}", "increment", 1)
-    yield 0, _apply("shop", "latest-order", "json", {"id": order, "amount": amount, "sku": sku})
+def store_past(settings: Settings) -> Iterator[Timed]:
+    """Makes the store, with its nodes and their history. Returns the traffic that is still to come."""
+    start_ms = wall_clock_ms()
+    clock_ms, traffic = start_ms - PAST_ORDERS * ORDER_MS, _traffic(start_ms)
+    # In memory, as a sync to disk for each event would take most of a minute.
+    with closing(Core(settings.topics, None, lambda: clock_ms)) as core:
+        core.define([as_node(fields) for fields in NODES], apply_to_pending=False)
+        while (following := next(traffic))[0] <= start_ms:
+            clock_ms, text = following
+            core.take(settings.topics.events, [(None, text, ())])
+        core.save_to(settings.folder)
+    return chain([following], traffic)
 
 
-def _album(number: int, chance: random.Random) -> Iterator[Planned]:
-    """Scatter and gather: the `open` says how many parts there will be."""
-    if number % 6:
-        return
-    album, size = f"album-{number // 6 + 1}", chance.randint(4, 8)
-    yield 0, open_event("thumbnails", album, count=size, context={"photos": size})
-    for index in range(size):
-        thumbnail = {"file": f"{album}/{index}.webp"}
-        yield chance.randint(0, 9), branch_event("thumbnails", album, index, thumbnail)
-
-
-def _apply(database: str, key: str, operation: str, value: object) -> dict[str, Any]:
-    return {
-        "op": "apply",
-        "databaseId": database,
-        "key": key,
-        "operationType": operation,
-        "values": [value],
-    }
+async def play(service: DirectService, traffic: Iterator[Timed]) -> None:
+    for at_ms, text in traffic:
+        await asyncio.sleep((at_ms - wall_clock_ms()) / 1000)
+        await service.send([text])

@@ -23,7 +23,7 @@ from ..service.embedded.service import EmbeddedService
 from ..service.interface import DirectService
 from ..service.kafka.service import KafkaService
 from ..workers.metrics import Metrics
-from .demo import make_traffic, set_up
+from .demo import Timed, play, store_past
 from .logs import start_logging
 from .output import print_text
 
@@ -86,12 +86,11 @@ def _thrown_away(settings: Settings) -> Iterator[Settings]:
 
 
 @asynccontextmanager
-async def _demo_traffic(service: DirectService) -> AsyncIterator[None]:
-    await set_up(service)
+async def _playing(service: DirectService, traffic: Iterator[Timed]) -> AsyncIterator[None]:
     async with asyncio.TaskGroup() as tasks:
-        traffic = tasks.create_task(make_traffic(service))
+        playing = tasks.create_task(play(service, traffic))
         yield
-        traffic.cancel()
+        playing.cancel()
 
 
 async def _serve(
@@ -105,6 +104,7 @@ async def _serve(
     start_logging()
     _allow_open_files()
     metrics = Metrics()
+    traffic = store_past(settings) if demo else None
     stores = _Stores(settings, metrics)
     try:
         try:
@@ -129,7 +129,7 @@ async def _serve(
         listener = _listen(host, port)
         url = _url(host, listener.getsockname()[1])
         watching = asyncio.create_task(_stop_when_replaced(stores, server))
-        async with _demo_traffic(await stores.service()) if demo else nullcontext():
+        async with _playing(await stores.service(), traffic) if traffic else nullcontext():
             _announce(settings, url, token_is_stored=not listed_tokens, demo=demo)
             await server.serve([listener])
         if not watching.cancel():

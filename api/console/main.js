@@ -1,95 +1,106 @@
 // Signs in, and then shows the view that the address names.
 
-import { session } from "./lib/api.js";
-import { h } from "./lib/dom.js";
-import { feed } from "./lib/feed.js";
-import { currentRoute, go, href } from "./lib/routes.js";
-import { keepTimesFresh } from "./lib/times.js";
-import { deadLettersView } from "./views/dead-letters.js";
-import { joinView } from "./views/join.js";
-import { nodesView } from "./views/nodes.js";
-import { resultsView } from "./views/results.js";
-import { searchView } from "./views/search.js";
-import { signInView } from "./views/sign-in.js";
-import { valuesView } from "./views/values.js";
-import { waitingView } from "./views/waiting.js";
+import { Dialogs } from "./forms/dialog.js";
+import { api } from "./lib/api.js";
+import { health, isCutOff, watchHealth } from "./lib/health.js";
+import { endSession, session } from "./lib/http.js";
+import { useScrollMemory } from "./lib/memory.js";
+import { nodes } from "./lib/nodes.js";
+import { Button, Toasts, Trouble } from "./lib/parts.js";
+import { usePoll } from "./lib/poll.js";
+import { go, href, route } from "./lib/routes.js";
+import { clockTime } from "./lib/times.js";
+import { classes, html, render, useEffect, useLayoutEffect, useRef, useStore } from "./lib/ui.js";
+import { sentence } from "./lib/words.js";
+import { DeadLettersView } from "./views/dead-letters.js";
+import { JoinView } from "./views/join.js";
+import { NodesView } from "./views/nodes.js";
+import { ResultsView } from "./views/results.js";
+import { SearchView } from "./views/search.js";
+import { SignIn, SignInAgain, linkedToken } from "./views/sign-in.js";
+import { ValuesView } from "./views/values.js";
+import { WaitingView } from "./views/waiting.js";
 
-// A view takes the address's parameters, and a signal that aborts when the user leaves it.
+const NODES_POLL_MS = 2000;
+// Each view gets the `parameters` of its address.
 const VIEWS = new Map([
-  ["", { view: nodesView, tab: "Nodes" }],
-  ["waiting", { view: waitingView, tab: "Waiting" }],
-  ["results", { view: resultsView, tab: "Results" }],
-  ["dead-letters", { view: deadLettersView, tab: "Dead letters" }],
-  ["values", { view: valuesView, tab: "Values" }],
-  ["search", { view: searchView }],
-  ["join", { view: joinView }],
+  ["", { View: NodesView, tab: "Nodes" }],
+  ["waiting", { View: WaitingView, tab: "Waiting" }],
+  ["results", { View: ResultsView, tab: "Results" }],
+  ["dead-letters", { View: DeadLettersView, tab: "Dead letters" }],
+  ["values", { View: ValuesView, tab: "Values" }],
+  ["search", { View: SearchView }],
+  ["join", { View: JoinView }],
 ]);
+const STATES = { connecting: "Connecting", live: "Live", down: "Not live", replaced: "Not live" };
+const ROLES = { read: "Read only", write: "Cannot edit nodes" };
 
-function topBar(tabs) {
-  const query = h("input", {
-    type: "search",
-    required: true,
-    placeholder: "Find an execution id",
-    ariaLabel: "Find an execution id",
-  });
-  const onsubmit = (event) => {
+function TopBar({ shown }) {
+  const { state, server } = health.value;
+  function search(event) {
     event.preventDefault();
-    go("search", { execution: query.value });
-  };
-  const status = h("span", { className: "live" }, "Connecting");
-  feed.addEventListener("connection", () => {
-    status.textContent = feed.connected ? "Live" : "Reconnecting";
-    status.classList.toggle("on", feed.connected);
-  });
-  return h(
-    "header",
-    { className: "top" },
-    h(
-      "a",
-      { className: "brand", href: href("") },
-      h("img", { src: "console/icon.svg", alt: "" }),
-      "fanin",
-    ),
-    tabs,
-    h("form", { role: "search", onsubmit }, query),
-    status,
-    h("button", { className: "quiet", onclick: session.end }, "Sign out"),
-  );
+    const execution = event.target.elements.execution.value;
+    if (execution.trim()) go("search", { execution });
+  }
+  const link = ([name, entry]) =>
+    html`<a href=${href(name)} aria-current=${entry === shown ? "page" : null}>${entry.tab}</a>`;
+  return html`<header class="top">
+    <a class="brand" href=${href("")}><img src="console/icon.svg" alt="" />fanin</a>
+    <nav>${[...VIEWS].filter(([, { tab }]) => tab).map(link)}</nav>
+    <form role="search" onSubmit=${search}>
+      <input
+        name="execution" type="search" required spellcheck=${false} autocomplete="off"
+        placeholder="Find an execution id" aria-label="Find an execution id"
+      />
+    </form>
+    ${ROLES[server?.role] && html`<span class="badge plain role">${ROLES[server.role]}</span>`}
+    <span class="health ${state}" role="status">${STATES[state]}</span>
+    <${Button} class="quiet" onClick=${endSession}>Sign out<//>
+  </header>`;
 }
 
-function showConsole(app) {
-  const [tabs, main] = [h("nav"), h("main")];
-  let visit;
-  const show = () => {
-    visit?.abort();
-    visit = new AbortController();
-    for (const dialog of document.querySelectorAll("dialog")) dialog.close();
-    const { name, parameters } = currentRoute();
-    const shown = VIEWS.get(name) ?? VIEWS.get("");
-    const links = [...VIEWS]
-      .filter(([, { tab }]) => tab)
-      .map(([target, entry]) =>
-        h("a", { href: href(target), ariaCurrent: entry === shown ? "page" : null }, entry.tab),
-      );
-    tabs.replaceChildren(...links);
-    main.replaceChildren(shown.view(parameters, visit.signal));
-  };
-  app.replaceChildren(topBar(tabs), main);
-  addEventListener("hashchange", show);
-  show();
-  feed.follow();
-  keepTimesFresh();
+function Outage() {
+  const { state, problem, server } = health.value;
+  const since = server && ` What you see is from ${clockTime(Date.parse(server.now))} UTC.`;
+  if (state === "down") {
+    return html`<p class="outage" role="alert">${sentence(problem.message)}${since}</p>`;
+  }
+  return html`<p class="outage" role="alert">
+    The server now has another store, or an empty one.${since}
+    <${Button} onClick=${() => location.reload()}>Show the new store<//>
+  </p>`;
 }
 
-function takeTokenFromLink() {
-  if (!location.hash.startsWith("#token=")) return false;
-  session.begin(location.hash.slice("#token=".length));
-  history.replaceState(null, "", location.pathname);
-  return true;
+function Console() {
+  const { name, parameters } = useStore(route);
+  const isStale = isCutOff(useStore(health));
+  const main = useRef(null);
+  useEffect(() => void watchHealth(), []);
+  useScrollMemory(main, "page");
+  useStore(nodes);
+  const loading = usePoll("nodes", api.nodes, NODES_POLL_MS);
+  useLayoutEffect(() => {
+    if (loading.data) nodes.set(new Map(loading.data.map((node) => [node._id, node])));
+  }, [loading.data]);
+
+  const shown = VIEWS.get(name) ?? VIEWS.get("");
+  return html`
+    <${TopBar} shown=${shown} />
+    ${isStale && html`<${Outage} />`}
+    <${Trouble} polls=${[loading]} />
+    <main ref=${main} class=${classes(isStale && "stale")}>
+      <div><${shown.View} parameters=${parameters} /></div>
+    </main>
+    <${Dialogs} />
+    <${Toasts} />
+  `;
 }
 
-takeTokenFromLink();
-addEventListener("hashchange", () => takeTokenFromLink() && location.reload());
-const app = document.getElementById("app");
-if (session.token) showConsole(app);
-else app.replaceChildren(signInView(() => showConsole(app)));
+function App() {
+  const { token, isRefused } = useStore(session);
+  const linked = useStore(linkedToken);
+  if (linked !== null || !token) return html`<${SignIn} key=${linked} linked=${linked} />`;
+  return html`<${Console} />${isRefused && html`<${SignInAgain} />`}`;
+}
+
+render(html`<${App} />`, document.getElementById("app"));

@@ -1,7 +1,7 @@
 """The rules over SQLite: an input, its changes and its outputs are one transaction, synced to disk."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import msgspec
@@ -83,6 +83,11 @@ class Core:
 
     def close(self) -> None:
         self._database.close()
+
+    def save_to(self, folder: Path) -> None:
+        """Replaces the store in that folder with a copy of this one."""
+        with closing(open_database(folder)) as copy:
+            self._database.backup(copy)
 
     def now_ms(self) -> int:
         at, clock = int(self._at), self._clock()

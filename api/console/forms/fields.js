@@ -1,110 +1,227 @@
-// A field is one value of a request: its control, how to read it, and a place for the API's error.
+// A field is one part of a draft: its label, its control, and a place for the error about it.
 
-import { Problem } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { Raw, stringify } from "../lib/json.js";
+import { Select } from "../lib/filters.js";
+import { Raw, asText, stringify } from "../lib/json.js";
+import { Button, useFirst } from "../lib/parts.js";
+import { shortDuration } from "../lib/times.js";
+import { classes, html, useContext, useId, useState } from "../lib/ui.js";
+import { inWords } from "../lib/words.js";
+import { FormContext, useEntry, useValue } from "./draft.js";
 
-let lastId = 0;
+const MOST_LINES = 14;
+const ITEMS_AT_ONCE = 50;
 
-export class Field {
-  #error = h("p", { className: "error", role: "alert", id: `error-${++lastId}` });
-
-  constructor(name, label, control, read, { hint, wide } = {}) {
-    Object.assign(this, { name, control, read });
-    control.id = `field-${lastId}`;
-    control.setAttribute("aria-describedby", this.#error.id);
-    this.element = h(
-      "div",
-      { className: wide ? "field wide" : "field" },
-      h("label", { htmlFor: control.id }, label),
-      control,
-      this.#error,
-      hint && h("p", { className: "hint" }, hint),
-    );
-  }
-
-  get shown() {
-    return !this.element.hidden;
-  }
-
-  set shown(shown) {
-    this.element.hidden = !shown;
-  }
-
-  /** Shows the problem if it is about this field or a part of it. */
-  claim(problem) {
-    const mine = problem.field.split(/[.[]/)[0] === this.name;
-    if (mine) this.showProblem(problem, this.control);
-    return mine;
-  }
-
-  showProblem(problem, control) {
-    this.#error.textContent = problem.message.replace(`${this.name}: `, "");
-    this.shown = true;
-    this.element.closest("details")?.setAttribute("open", "");
-    control.ariaInvalid = "true";
-    control.focus();
-    this.#error.scrollIntoView({ block: "nearest" });
-  }
-
-  clearProblem() {
-    this.#error.textContent = "";
-    for (const control of this.element.querySelectorAll("[aria-invalid]"))
-      control.ariaInvalid = null;
-  }
+function useMessage(path) {
+  const { problem } = useContext(FormContext);
+  return problem?.path === path ? problem.message : null;
 }
 
-export const textInput = (value, more) =>
-  h("input", { value: value ?? "", spellcheck: false, autocomplete: "off", ...more });
+const Remarks = ({ id, message, hint }) =>
+  (message || hint) &&
+  html`<div id=${id} class="remarks">
+    ${message && html`<p class="error" role="alert">${message}</p>`}
+    ${hint && html`<p class="hint">${hint}</p>`}
+  </div>`;
+
+/** `control` gets the properties that tie it to its label and its error. */
+export function Field({ path, label, hint, wide, control, ...props }) {
+  const [id, message] = [useId(), useMessage(path)];
+  const ties = { id, "aria-describedby": `${id}-remarks`, "aria-invalid": message && "true" };
+  return html`<div class=${classes("field", wide && "wide", props.class)} data-path=${path}>
+    <label for=${id}>${label}</label>
+    ${control(ties)}
+    <${Remarks} id="${id}-remarks" message=${message} hint=${hint} />
+  </div>`;
+}
+
+/** For a part that takes several controls. */
+export function Group({ path, label, hint, children, ...props }) {
+  return html`<fieldset class=${classes("field wide", props.class)} data-path=${path}>
+    <legend>${label}</legend>
+    ${children}
+    <${Remarks} message=${useMessage(path)} hint=${hint} />
+  </fieldset>`;
+}
+
+/** It starts open if it `isUsed`, so that nothing which is set is out of sight. */
+export function Section({ title, isUsed, children }) {
+  const [isOpenAtFirst] = useState(Boolean(isUsed));
+  return html`<details class="section" open=${isOpenAtFirst}>
+    <summary>${title}</summary>
+    <div class="grid">${children}</div>
+  </details>`;
+}
+
+export const TextInput = ({ onText, ...props }) =>
+  html`<input
+    spellcheck=${false} autocomplete="off" ...${props}
+    onInput=${(event) => onText(event.target.value)}
+  />`;
+
+/** Space at its ends is dropped. `empty` is its value when nothing is typed. */
+export function TextField({ path, empty, show = asText, convert = String, suggestions, ...rest }) {
+  const { placeholder, disabled, ...field } = rest;
+  const read = (text) => (text.trim() ? convert(text.trim()) : empty);
+  const [text, setText] = useEntry(path, (value) => (value == null ? "" : show(value)), read);
+  const control = (ties) => html`
+    <${TextInput}
+      ...${{ ...ties, placeholder, disabled }} value=${text} onText=${setText}
+      list=${suggestions && `${ties.id}-list`}
+    />
+    ${suggestions &&
+    html`<datalist id="${ties.id}-list">
+      ${suggestions.map((value) => html`<option value=${value} />`)}
+    </datalist>`}
+  `;
+  return html`<${Field} ...${field} path=${path} control=${control} />`;
+}
 
 /** What is no number is sent as text, so the API can accept it ("2%") or say what is wrong. */
-export const numeric = (text) => (/^-?\d+(\.\d+)?$/.test(text.trim()) ? Number(text) : text.trim());
+export const numeric = (text) =>
+  /^-?\d+(\.\d+)?$/.test(text) ? new Raw(text.replace(/^(-?)0+(?=\d)/, "$1")) : text;
 
-/** `empty` is what it reads as when nothing is typed. */
-export function textField(
-  name,
-  label,
-  value,
-  { empty, convert = String, placeholder = "", ...options } = {},
-) {
-  const input = textInput(value, { placeholder });
-  return new Field(name, label, input, () => (input.value ? convert(input.value) : empty), options);
+export const NumberField = (props) => html`<${TextField} convert=${numeric} ...${props} />`;
+
+export const DurationField = ({ inDays, ...props }) =>
+  html`<${NumberField} show=${(total) => shortDuration(total, inDays)} ...${props} />`;
+
+export const splitList = (text) => text.split(/[,;]/).map((item) => item.trim()).filter(Boolean);
+
+/** Items with commas between them. */
+export const ListField = ({ showItem = String, ...props }) =>
+  html`<${TextField}
+    show=${(items) => items.map(showItem).join(", ")} convert=${splitList} ...${props}
+  />`;
+
+/** `choices` are pairs of a value and its label. The first stands for a part that is left out. */
+export function ChoiceField({ path, choices, ...field }) {
+  const [value, setValue] = useValue(path);
+  const control = (ties) =>
+    html`<${Select}
+      ...${ties} choices=${choices} value=${value ?? choices[0][0]} onChoose=${setValue}
+    />`;
+  return html`<${Field} ...${field} path=${path} control=${control} />`;
 }
 
-export const numberField = (name, label, value, options) =>
-  textField(name, label, value, { convert: numeric, ...options });
+export const Tick = ({ onTick, ...props }) =>
+  html`<input type="checkbox" ...${props} onChange=${(event) => onTick(event.target.checked)} />`;
 
-/** `choices` are pairs of a value and its label. */
-export function choiceField(name, label, value, choices, options) {
-  const select = h(
-    "select",
-    {},
-    choices.map(([choice, text]) => h("option", { selected: choice === value }, text)),
-  );
-  return new Field(name, label, select, () => choices[select.selectedIndex][0], options);
+/** `on` and `off` are its values. */
+export function CheckField({ path, on = true, off = false, ...field }) {
+  const [value, setValue] = useValue(path);
+  const control = (ties) =>
+    html`<${Tick} ...${ties} checked=${!!value} onTick=${(is) => setValue(is ? on : off)} />`;
+  return html`<${Field} ...${field} path=${path} class="check" wide control=${control} />`;
 }
 
-export function checkField(name, label, checked, options) {
-  const box = h("input", { type: "checkbox", checked });
-  const field = new Field(name, label, box, () => box.checked, { wide: true, ...options });
-  field.element.classList.add("check");
-  return field;
+/** Those of the `words` that are ticked. */
+export function TicksField({ path, words, ...group }) {
+  const [ticked, setTicked] = useValue(path);
+  const tick = (word) => (is) =>
+    setTicked(words.filter((own) => (own === word ? is : ticked.includes(own))));
+  const box = (word) =>
+    html`<label>
+      <${Tick} checked=${ticked.includes(word)} onTick=${tick(word)} />${inWords(word)}
+    </label>`;
+  return html`<${Group} ...${group} path=${path}><div class="ticks">${words.map(box)}</div><//>`;
 }
 
-export function jsonField(name, label, value, { placeholder = "", rows = 2, ...options } = {}) {
-  const text = stringify(value ?? null);
-  const area = h("textarea", {
-    rows,
-    placeholder,
-    spellcheck: false,
-    value: text === "null" ? "" : new Raw(text).indented(),
-  });
-  const read = () => {
+/** Nothing reads as null; but where it `isRequired`, it is left out for the API to say so. */
+export function JsonField({ path, isRequired, placeholder, rows = 2, ...field }) {
+  function show(value) {
+    const raw = new Raw(stringify(value ?? null));
+    return value === undefined || (raw.isNull && !isRequired) ? "" : raw.indented();
+  }
+  function convert(text) {
     try {
-      return area.value.trim() ? Raw.checked(area.value) : null;
+      if (text.trim()) return Raw.checked(text);
+      return isRequired ? undefined : null;
     } catch (error) {
-      throw new Problem({ field: name, detail: `not JSON: ${error.message}` });
+      throw new Error(`not JSON: ${error.message}`);
     }
+  }
+  const [text, setText] = useEntry(path, show, convert);
+  const lines = Math.max(rows, Math.min(text.split("\n").length, MOST_LINES));
+  const control = (ties) =>
+    html`<textarea
+      ...${ties} rows=${lines} placeholder=${placeholder} spellcheck=${false} value=${text}
+      onInput=${(event) => setText(event.target.value)}
+    />`;
+  return html`<${Field} ...${field} path=${path} wide control=${control} />`;
+}
+
+export const RemoveButton = ({ what, onClick }) =>
+  html`<${Button} class="quiet remove" aria-label="Remove ${what}" onClick=${onClick}>×<//>`;
+
+/**
+ * Rows of cells, each row a list of texts. `show` makes the rows, and `convert` reads those that
+ * are not blank. A column has a `label`, and its `choices` or the properties of its input.
+ */
+export function RowsField({ path, what, columns, show, convert, ...group }) {
+  const isFilled = (row) => row.some((cell, place) => !columns[place].choices && cell.trim());
+  const [rows, setRows] = useEntry(path, show, (typed) => convert(typed.filter(isFilled)));
+  const cell = (row, place) => ({ label, choices, ...props }, column) => {
+    const set = (text) => setRows(rows.with(place, row.with(column, text)));
+    const common = { "aria-label": label, value: row[column] };
+    return choices
+      ? html`<${Select} ...${common} choices=${choices} onChoose=${set} />`
+      : html`<${TextInput} ...${common} ...${props} onText=${set} />`;
   };
-  return new Field(name, label, area, read, { wide: true, ...options });
+  const line = (row, place) =>
+    html`<div class="cells">
+      ${columns.map(cell(row, place))}
+      <${RemoveButton} what=${what} onClick=${() => setRows(rows.toSpliced(place, 1))} />
+    </div>`;
+  const add = () => setRows([...rows, columns.map(({ choices }) => choices?.[0][0] ?? "")]);
+  return html`<${Group} ...${group} path=${path}>
+    ${rows.map(line)}
+    <${Button} class="link" onClick=${add}>Add ${what}<//>
+  <//>`;
+}
+
+/** An object from rows of a name and a value, where a second row would silently replace the first. */
+export function objectOf(rows) {
+  const found = new Map();
+  for (const [given, value] of rows) {
+    const name = given.trim();
+    if (found.has(name)) throw new Error(`“${name}” is listed twice`);
+    found.set(name, value);
+  }
+  return Object.fromEntries(found);
+}
+
+let lastKey = 0;
+
+/** Gives an item of a list a key, so that its controls stay its own when another is removed. */
+export const keyed = (item) => ({ ...item, itemKey: (lastKey += 1) });
+export const unkeyed = ({ itemKey, ...item }) => item;
+
+function Item({ path, what, onRemove, children }) {
+  return html`<div class="item" data-path=${path}>
+    <div class="grid">${children}</div>
+    <${RemoveButton} what=${what} onClick=${onRemove} />
+    <${Remarks} message=${useMessage(path)} />
+  </div>`;
+}
+
+/**
+ * A list of `keyed` items. `Fields` gets the `path` of one, and `blanks` has what each of the
+ * buttons adds.
+ */
+export function ItemsField({ path, what, Fields, blanks, ...group }) {
+  const [items, setItems] = useValue(path);
+  const [shown, more] = useFirst(items, ITEMS_AT_ONCE);
+  const item = ({ itemKey }, place) =>
+    html`<${Item}
+      key=${itemKey} path="${path}[${place}]" what=${what}
+      onRemove=${() => setItems(items.toSpliced(place, 1))}
+    >
+      <${Fields} path="${path}[${place}]" />
+    <//>`;
+  const adder = ([label, blank]) =>
+    html`<${Button} onClick=${() => setItems([...items, keyed(blank)])}>${label}<//>`;
+  return html`<${Group} ...${group} path=${path}>
+    ${shown.map(item)}
+    <div class="tools">${more}${Object.entries(blanks).map(adder)}</div>
+  <//>`;
 }

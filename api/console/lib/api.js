@@ -1,57 +1,32 @@
-// The HTTP API. Addresses are relative, so the console also works under a proxy's path.
+// The routes of the API that the console uses.
 
-import { parse, stringify } from "./json.js";
-import { queryString } from "./routes.js";
+import { Problem, request } from "./http.js";
+import { parserKeeping } from "./json.js";
+import { Store } from "./ui.js";
 
-const TOKEN_KEY = "fanin.token";
+const STATUS_TIMEOUT_MS = 5000;
+const REPAIR_TIMEOUT_MS = 3_600_000;
 
-/** The token lasts as long as the tab. */
-export const session = {
-  get token() {
-    return sessionStorage.getItem(TOKEN_KEY);
-  },
-  begin: (token) => sessionStorage.setItem(TOKEN_KEY, token),
-  end() {
-    sessionStorage.removeItem(TOKEN_KEY);
-    location.reload();
-  },
-};
+const WITH_DATA = parserKeeping("payload", "context", "cancellation", "value", "bundles");
+const WITH_TEMPLATES = parserKeeping(
+  ...["fieldMapping", "where", "value", "key", "headers"],
+  ...["databaseId", "values", "min", "commandId"],
+);
 
-/** What the API refused, or what a form cannot send. `field` is the path to what is wrong. */
-export class Problem extends Error {
-  constructor({ detail, field, status }) {
-    super(detail);
-    Object.assign(this, { field, status });
-  }
-}
+/** How many writes this page has made. What it shows is loaded again after each. */
+export const writes = new Store(0);
+export const noteWrite = () => writes.set(writes.value + 1);
 
-export async function request(method, path, { body, headers, token = session.token } = {}) {
-  const response = await fetch(`api/${path}`, {
-    method,
-    headers: { Authorization: `Bearer ${token}`, "Content-Type": "application/json", ...headers },
-    body: body && stringify(body),
-  }).catch(() => {
-    throw new Problem({ detail: "the server does not answer" });
-  });
-  if (response.ok) return response;
-  const { status } = response;
-  if (status === 401 && session.token) session.end();
-  const problem = await response.json().catch(() => ({}));
-  throw new Problem({ detail: `the server answered ${status}`, ...problem, status });
-}
+const get = (path, query, parse) => request("GET", path, { query, parse });
+const write = (...given) => request(...given).finally(noteWrite);
 
-async function call(...given) {
-  const text = await (await request(...given)).text();
-  return text ? parse(text) : null;
-}
-
-const get = (path, query) => call("GET", path + queryString(query));
-
-const find = (path) =>
-  get(path).catch((problem) => {
+const orNull = (asking) =>
+  asking.catch((problem) => {
     if (problem.status !== 404) throw problem;
     return null;
   });
+
+const asMap = async (asking) => new Map(Object.entries(await asking));
 
 function segment(id) {
   // Browsers resolve these within a path, however they are escaped.
@@ -62,33 +37,59 @@ function segment(id) {
 }
 
 const nodePath = (id) => `merge-nodes/${segment(id)}`;
+const executionPath = (id) => `executions/${segment(id)}`;
 const ifUnchanged = (node) => ({ "If-Match": `"${node.version}"` });
 
+const repair = (path, body, dryRun) =>
+  (dryRun ? request : write)("POST", path, {
+    body,
+    query: { dryRun },
+    timeoutMs: REPAIR_TIMEOUT_MS,
+  });
+
 export const api = {
-  nodes: () => get("merge-nodes"),
-  node: (id) => find(nodePath(id)),
-  nodeAt: (id, version) => find(`${nodePath(id)}/versions/${version}`),
-  createNode: (body) => call("POST", "merge-nodes", { body }),
-  changeNode: (node, body, applyToPending) =>
-    call("PATCH", nodePath(node._id) + queryString({ applyToPending }), {
+  status: (token) => request("GET", "status", { token, timeoutMs: STATUS_TIMEOUT_MS }),
+
+  nodes: () => get("merge-nodes", {}, WITH_TEMPLATES),
+  node: (id) => orNull(get(nodePath(id), {}, WITH_TEMPLATES)),
+  nodeAt: (id, version) => orNull(get(`${nodePath(id)}/versions/${version}`, {}, WITH_TEMPLATES)),
+  createNode: (body) => write("POST", "merge-nodes", { body, parse: WITH_TEMPLATES }),
+  changeNode: (node, body, query) =>
+    write("PATCH", nodePath(node._id), {
       body,
+      query,
       headers: ifUnchanged(node),
+      parse: WITH_TEMPLATES,
     }),
-  deleteNode: (node) => call("DELETE", nodePath(node._id), { headers: ifUnchanged(node) }),
-  canvas: () => get("canvas"),
-  place: (id, body) => call("PUT", `${nodePath(id)}/position`, { body }),
+  deleteNode: (node) => write("DELETE", nodePath(node._id), { headers: ifUnchanged(node) }),
+  positions: () => asMap(get("positions")),
+  place: (id, body) => write("PUT", `${nodePath(id)}/position`, { body }),
+  preview: (body) => request("POST", "bindings/preview", { body, parse: WITH_DATA }),
 
-  send: (body) => call("POST", "events", { body }),
-  waitingCounts: async () =>
-    new Map(Object.entries(await (await request("GET", "waiting")).json())),
-  queueCounts: async () => new Map(Object.entries(await (await request("GET", "queued")).json())),
+  send: (body) => request("POST", "events", { body, query: { receipt: true } }),
+  fate: (receipt, wait) => get(`fates/${segment(receipt)}`, { wait }, WITH_DATA),
+
+  waitingCounts: () => asMap(get("waiting")),
+  queueCounts: () => asMap(get("queued")),
   queue: (id) => get(`${nodePath(id)}/queue`),
-  executionQueue: (id, executionId) => find(`${nodePath(id)}/queue/${segment(executionId)}`),
-  waiting: (id, page) => get(`${nodePath(id)}/executions`, page),
-  join: (id, executionId) => find(`${nodePath(id)}/executions/${segment(executionId)}`),
-  rejected: (executionId) => get(`executions/${segment(executionId)}/rejected`),
-  shard: (executionId) => get(`executions/${segment(executionId)}/shard`),
+  executionQueue: (id, executionId) =>
+    orNull(get(`${nodePath(id)}/queue/${segment(executionId)}`, {}, WITH_DATA)),
+  waiting: (query) => get("executions", query),
+  join: (id, executionId) =>
+    orNull(get(`${nodePath(id)}/${executionPath(executionId)}`, {}, WITH_DATA)),
+  joins: (executionId) => get(`${executionPath(executionId)}/joins`, {}, WITH_DATA),
+  rejected: (executionId) => get(`${executionPath(executionId)}/rejected`, {}, WITH_DATA),
+  shard: (executionId) => get(`${executionPath(executionId)}/shard`),
 
-  deadLetters: (page) => get("dead-letters", page),
-  values: (prefix, page) => get("values", { prefix, ...page }),
+  async history(query) {
+    const { items, openedAt, next } = await get("history", query, WITH_DATA);
+    return { items: items.map((result, n) => ({ ...result, openedAt: openedAt[n] })), next };
+  },
+  historySummary: (query) => get("history/summary", query),
+  deadLetters: (query) => get("dead-letters", query, WITH_DATA),
+  deadLetterSummary: (query) => get("dead-letters/summary", query),
+  repairJoins: (id, action, pick, dryRun) => repair(`${nodePath(id)}/${action}`, pick, dryRun),
+  redrive: (pick, dryRun) => repair("dead-letters/redrive", pick, dryRun),
+
+  values: (query) => get("values", query, WITH_DATA),
 };

@@ -2,15 +2,8 @@
 // turn 19.90 into 19.9 and reorder keys that look like numbers.
 
 const TOKENS = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\],:]|[^\s{}[\],:"]+/g;
-const USERS_FIELDS = new Set([
-  "payload",
-  "context",
-  "cancellation",
-  "value",
-  "bundles",
-  "fieldMapping",
-  "where",
-]);
+// Users choose the keys in these objects, so a key there says nothing about its value.
+const MAPS = new Set(["statuses", "headers", "forms"]);
 
 const opens = (token) => token === "{" || token === "[";
 const closes = (token) => token === "}" || token === "]";
@@ -27,6 +20,25 @@ export class Raw {
     return new Raw(text.match(TOKENS).join(""));
   }
 
+  get isNull() {
+    return this.text === "null";
+  }
+
+  /** An object's fields or an array's items, each as `Raw`. Any other value has none. */
+  parts() {
+    return opens(this.text[0]) ? read(this.text, () => true) : null;
+  }
+
+  /** The text, cut after each comma between values. */
+  pieces() {
+    const pieces = [""];
+    for (const token of this.text.match(TOKENS)) {
+      pieces[pieces.length - 1] += token;
+      if (token === ",") pieces.push("");
+    }
+    return pieces;
+  }
+
   indented() {
     const tokens = this.text.match(TOKENS);
     let depth = 0;
@@ -41,8 +53,13 @@ export class Raw {
   }
 }
 
-/** Reads an answer of the API. The fields that hold users' data become `Raw`. */
-export function parse(text) {
+/** A parser for which the fields of these names hold users' data, and become `Raw`. */
+export const parserKeeping =
+  (...names) =>
+  (text) =>
+    read(text, (name, parent) => names.includes(name) && !MAPS.has(parent));
+
+function read(text, staysRaw) {
   const tokens = text.match(TOKENS);
   let at = 0;
 
@@ -56,29 +73,31 @@ export function parse(text) {
     return new Raw(tokens.slice(start, at).join(""));
   }
 
-  function listOf(read) {
+  function listOf(readOne) {
     const items = [];
     while (!closes(tokens[at])) {
-      items.push(read());
+      items.push(readOne());
       if (tokens[at] === ",") at += 1;
     }
     at += 1;
     return items;
   }
 
-  function field() {
+  function field(parent) {
     const name = JSON.parse(tokens[at]);
     at += 2;
-    return [name, USERS_FIELDS.has(name) ? raw() : value()];
+    return [name, member(name, parent)];
   }
 
-  function value() {
+  const member = (name, parent) => (staysRaw(name, parent) ? raw() : value(name));
+
+  function value(name) {
     const token = tokens[at++];
-    if (token === "{") return Object.fromEntries(listOf(field));
-    return token === "[" ? listOf(value) : JSON.parse(token);
+    if (token === "{") return Object.fromEntries(listOf(() => field(name)));
+    return token === "[" ? listOf(() => member(null, name)) : JSON.parse(token);
   }
 
-  return value();
+  return value(null);
 }
 
 export function stringify(value) {
@@ -87,4 +106,10 @@ export function stringify(value) {
   if (value === null || typeof value !== "object") return JSON.stringify(value);
   const fields = Object.entries(value).filter(([, item]) => item !== undefined);
   return `{${fields.map(([name, item]) => `${JSON.stringify(name)}:${stringify(item)}`)}}`;
+}
+
+/** As one would type it into a field: a string has no quotes, and nothing is empty. */
+export function asText(value) {
+  if (!(value instanceof Raw)) return String(value ?? "");
+  return value.text.startsWith('"') ? JSON.parse(value.text) : value.text;
 }

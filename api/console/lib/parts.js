@@ -1,10 +1,12 @@
 // Small pieces that several views show.
 
-import { fill, h } from "./dom.js";
+import { health, isCutOff } from "./health.js";
+import { nodeName } from "./nodes.js";
 import { href } from "./routes.js";
-import { number, sentence } from "./words.js";
+import { Store, classes, html, useLayoutEffect, useState, useStore } from "./ui.js";
+import { inWords, number, sentence } from "./words.js";
 
-const TOAST_MS = 5000;
+const TOAST_MS = 6000;
 const ONE_LINE_CHARACTERS = 72;
 const FIRST_CHARACTERS = 5000;
 const TONES = new Map(
@@ -18,53 +20,91 @@ const TONES = new Map(
 
 export const toneOf = (word) => TONES.get(word) ?? "plain";
 
-export const badge = (word, tone = toneOf(word)) => h("span", { className: `badge ${tone}` }, word);
+export const Badge = ({ word, tone = toneOf(word) }) =>
+  html`<span class="badge ${tone}">${inWords(word)}</span>`;
 
-export const muted = (...children) => h("span", { className: "muted" }, children);
+export const Button = (props) => html`<button type="button" ...${props} />`;
 
-export const note = (...children) => h("p", { className: "note" }, children);
+export const JoinLink = ({ node, execution, completed, children }) =>
+  html`<a class=${children ? "" : "id"} href=${href("join", { node, execution, completed })}>
+    ${children ?? execution}
+  </a>`;
 
-export const button = (label, onclick, className = "") =>
-  h("button", { type: "button", className, onclick }, label);
+export const NodeLink = ({ id }) => html`<a href=${href("", { node: id })}>${nodeName(id)}</a>`;
 
-export const joinLink = (node, execution, label = execution) =>
-  h("a", { className: "id", href: href("join", { node, execution }) }, label);
+export const Card = ({ title, children, ...props }) =>
+  html`<section class=${classes("card", props.class)} aria-label=${title}>
+    <h2>${title}</h2>
+    ${children}
+  </section>`;
 
-export const card = (title, ...children) =>
-  h("section", { className: "card", ariaLabel: title }, h("h2", {}, title), children);
+export function useTitle(...parts) {
+  const title = [...parts, "fanin"].filter(Boolean).join(" · ");
+  useLayoutEffect(() => void (document.title = title), [title]);
+}
 
-export const page = (title, about, tools, ...children) =>
-  h(
-    "div",
-    { className: "page" },
-    h(
-      "header",
-      {},
-      h("div", {}, h("h1", {}, title), h("p", { className: "muted" }, about)),
-      h("div", { className: "tools" }, tools),
-    ),
-    children,
-  );
+/** `subject` tells its tab from others of the same title. */
+export function Page({ title, subject, about, tools, children }) {
+  useTitle(title, subject);
+  return html`<div class="page">
+    <header>
+      <div><h1>${title}</h1><p class="muted">${about}</p></div>
+      <div class="tools">${tools}</div>
+    </header>
+    ${children}
+  </div>`;
+}
+
+/** Says that one of these polls fails, unless the page already says that it is not live. */
+export function Trouble({ polls }) {
+  const problem = polls.find((poll) => poll.problem)?.problem;
+  if (isCutOff(useStore(health)) || !problem) return null;
+  const again = problem.isUncertain ? " Trying again…" : "";
+  return html`<p class="banner" role="alert">${sentence(problem.message) + again}</p>`;
+}
 
 /** Those whose value is empty are left out. */
-export const facts = (values) =>
-  h(
-    "dl",
-    {},
-    Object.entries(values).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]),
-  );
+export const Facts = ({ of }) =>
+  html`<dl>
+    ${Object.entries(of)
+      .filter(([, value]) => value)
+      .map(([name, value]) => html`<div key=${name}><dt>${name}</dt><dd>${value}</dd></div>`)}
+  </dl>`;
 
-export function jsonBlock(raw) {
-  const block = h("pre", { className: "json" });
-  const showAll = () =>
-    fill(block, raw.text.length > ONE_LINE_CHARACTERS ? raw.indented() : raw.text);
-  if (raw.text.length <= FIRST_CHARACTERS) return showAll();
-  const label = `Show all ${number(raw.text.length)} characters`;
-  return fill(block, `${raw.text.slice(0, FIRST_CHARACTERS)}…\n`, button(label, showAll));
+export function Json({ raw }) {
+  const [isWhole, setWhole] = useState(false);
+  const { text } = raw;
+  if (text.length <= ONE_LINE_CHARACTERS) {
+    // A narrow screen may break it between values, and never within one.
+    return html`<pre class="json">${raw.pieces().map((piece) => html`${piece}<wbr />`)}</pre>`;
+  }
+  if (isWhole || text.length <= FIRST_CHARACTERS) {
+    return html`<pre class="json">${raw.indented()}</pre>`;
+  }
+  return html`<pre class="json cut">
+    ${`${text.slice(0, FIRST_CHARACTERS)}…\n`}
+    <${Button} onClick=${() => setWhole(true)}>Show all ${number(text.length)} characters<//>
+  </pre>`;
 }
+
+/** The first of many items, and a button for as many again. */
+export function useFirst(items, atOnce) {
+  const [count, setCount] = useState(atOnce);
+  const more = html`<${Button} onClick=${() => setCount(count + atOnce)}>
+    Show more (${number(items.length - count)} left)
+  <//>`;
+  return [items.slice(0, count), items.length > count && more];
+}
+
+const toasts = new Store([]);
 
 export function toast(text, tone = "") {
-  const shown = h("p", { className: `toast ${tone}` }, sentence(text));
-  document.getElementById("toasts").append(shown);
-  setTimeout(() => shown.remove(), TOAST_MS);
+  const shown = { text: sentence(text), tone };
+  toasts.set([...toasts.value, shown]);
+  setTimeout(() => toasts.set(toasts.value.filter((own) => own !== shown)), TOAST_MS);
 }
+
+export const Toasts = () =>
+  html`<div id="toasts" role="status">
+    ${useStore(toasts).map((own) => html`<p key=${own} class="toast ${own.tone}">${own.text}</p>`)}
+  </div>`;

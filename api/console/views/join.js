@@ -1,170 +1,146 @@
-// One join: why it stands as it does, and the means to end it.
+// One join: why it stands as it does, and the means to mend or end it.
 
-import { confirmOrder, openEventForm } from "../forms/event.js";
+import { openDialog } from "../forms/dialog.js";
+import { EndingForm, openEventForm } from "../forms/event.js";
+import { RepairForm } from "../forms/repair.js";
 import { api } from "../lib/api.js";
-import { fill, h, sync } from "../lib/dom.js";
-import { feed } from "../lib/feed.js";
-import { stringify } from "../lib/json.js";
-import { badge, button, card, facts, jsonBlock, muted, note, page, toneOf } from "../lib/parts.js";
-import { poll } from "../lib/poll.js";
-import { go, href } from "../lib/routes.js";
-import { exactTime } from "../lib/times.js";
-import { conditionsOf, number, rule } from "../lib/words.js";
-import { runLog } from "./join-log.js";
-import { contentOf, stateOf, summary } from "./join-story.js";
-import { QUEUE_POLL_MS, queueCard } from "./queue.js";
-import { REJECTIONS_POLL_MS, rejectionsCard } from "./rejections.js";
+import { can } from "../lib/health.js";
+import { isDeleted, nodeName, nodes, rule, timeoutOf } from "../lib/nodes.js";
+import {
+  Badge, Button, Card, Facts, JoinLink, Json, NodeLink, Page, Trouble, toneOf,
+} from "../lib/parts.js";
+import { usePoll } from "../lib/poll.js";
+import { amend, href } from "../lib/routes.js";
+import { ExactTime } from "../lib/times.js";
+import { html } from "../lib/ui.js";
+import { counted, eitherOf, inWords } from "../lib/words.js";
+import { loadJoin } from "./join-loading.js";
+import { RunLog } from "./join-log.js";
+import { conditionsFor, contentOf, isReopenable, stateOf, summary } from "./join-story.js";
+import { QueueCard } from "./queue.js";
+import { REJECTIONS_POLL_MS, RejectionsCard } from "./rejections.js";
 
 const JOIN_POLL_MS = 1000;
 
-async function load(nodeId, executionId) {
-  const join = (await api.join(nodeId, executionId)) ?? fromFeed(nodeId, executionId);
-  const node = await (join?.nodeVersion ? api.nodeAt(nodeId, join.nodeVersion) : api.node(nodeId));
-  return { join, node };
+function ConditionsCard({ join, node }) {
+  const unheard = join.state === "waiting" ? "waiting" : "not reported";
+  const item = ({ name, statuses, branch, isMet }) =>
+    html`<li class="condition">
+      <span><strong>${name}</strong><span class="muted"> is ${eitherOf(statuses)}</span></span>
+      <${Badge} word=${branch ? (isMet ? "met" : "not met") : unheard} />
+    </li>`;
+  return html`<${Card} title="Conditions">
+    <p class="note">${node.conditionRelation === "and" ? "All must be met." : "One is enough."}</p>
+    <ul class="rows">${conditionsFor(node, contentOf(join).branches).map(item)}</ul>
+  <//>`;
 }
 
-/** A node may remember its joins for less time than this page has seen their results. */
-function fromFeed(nodeId, executionId) {
-  const result = feed.results.find(
-    (seen) => seen.mergeNodeId === nodeId && seen.executionId === executionId,
-  );
-  return result && { state: "ended", outcome: result.outcome, result };
-}
-
-function conditionsCard(join, node) {
-  const { branches, completedAt } = contentOf(join);
-  const reported = new Map(branches.map((branch) => [branch.webhookId, branch.status]));
-  const item = ({ nodeId, statuses }) => {
-    const unheard = join.state === "waiting" ? "waiting" : "not met";
-    const heard = statuses.includes(reported.get(nodeId)) ? "met" : "not met";
-    return h(
-      "li",
-      { className: "condition" },
-      h("span", {}, h("strong", {}, nodeId), muted(` is ${statuses.join(" or ")}`)),
-      badge(reported.has(nodeId) ? heard : unheard),
-    );
+function SideCards({ join, node }) {
+  const { mode, attempt, openedAt, deadline, completedAt, ...content } = contentOf(join);
+  const time = (at) => at && html`<${ExactTime} at=${at} />`;
+  const json = (title, raw) => raw && html`<${Card} title=${title}><${Json} raw=${raw} /><//>`;
+  const latest = node && nodes.value?.get(node._id)?.version;
+  const facts = {
+    Mode: mode ?? node?.mode,
+    "Waits for": node && rule(node),
+    "Node's timeout": node && timeoutOf(node),
+    "Node version": node && node.version + (latest > node.version ? `, now at ${latest}` : ""),
+    Attempt: attempt ?? join.attempt,
+    Opened: time(openedAt),
+    Deadline: time(deadline),
+    Completed: time(completedAt),
   };
-  return card(
-    "Conditions",
-    note(
-      node.conditionRelation === "and" ? "All must be met." : "One is enough.",
-      !join?.nodeVersion &&
-        node.updatedAt > completedAt &&
-        " The node has changed since this join ended, and these are its present conditions.",
-    ),
-    h("ul", { className: "rows" }, conditionsOf(node).map(item)),
-  );
+  return html`
+    <${Card} title="Details"><${Facts} of=${facts} /><//>
+    ${node?.mode === "conditions" &&
+    join.result !== null &&
+    html`<${ConditionsCard} join=${join} node=${node} />`}
+    ${json("Context", content.context)} ${json("Cancellation", content.cancellation)}
+    ${json("Bundles", content.bundles)}
+  `;
 }
 
-function sideCards(join, node) {
-  const { nodeVersion } = join ?? {};
-  const { mode, attempt, openedAt, deadline, completedAt, context, cancellation, bundles } =
-    contentOf(join);
-  return h(
-    "div",
-    {},
-    card(
-      "Details",
-      facts({
-        Mode: mode ?? node?.mode,
-        "Waits for": nodeVersion && node && rule(node),
-        "Node version": nodeVersion,
-        Attempt: attempt,
-        Opened: openedAt && exactTime(openedAt),
-        Deadline: deadline && exactTime(deadline),
-        Completed: completedAt && exactTime(completedAt),
-      }),
-    ),
-    node?.mode === "conditions" &&
-      (nodeVersion || mode === "conditions") &&
-      conditionsCard(join, node),
-    context && card("Context", jsonBlock(context)),
-    cancellation && card("Cancellation", jsonBlock(cancellation)),
-    bundles && card("Bundles", jsonBlock(bundles)),
-  );
+function Verdict({ join, node, queue, pastResults }) {
+  const state = join ? stateOf(join) : queue?.count > 0 && "queued";
+  const why = join ? summary(join, node) : "It has not opened yet, as its events wait for their turn.";
+  if (state) return html`<p class="verdict ${toneOf(state)}"><${Badge} word=${state} /><span>${why}</span></p>`;
+  return html`<p class="verdict plain">
+    <span>
+      There is no such join: it has not opened yet, or it ended and is no longer remembered.${" "}
+      <a href=${pastResults}>Look among past results.</a>
+    </span>
+  </p>`;
 }
 
-function verdict(join, hasQueued) {
-  const state = join ? stateOf(join) : hasQueued && "queued";
-  const why = join ? summary(join) : "It has not opened yet, as its events wait for their turn.";
-  return h(
-    "p",
-    { className: `verdict ${toneOf(state)}` },
-    state
-      ? [badge(state), h("span", {}, why)]
-      : "There is no such join: it has not opened yet, or it ended and is no longer remembered.",
-  );
+function Tools({ nodeId, executionId, join, onSend }) {
+  const end = (type) => () => openDialog(EndingForm, { type, mergeNodeId: nodeId, executionId });
+  const picks = [{ node: nodeId, executionIds: [executionId], attempt: join?.attempt ?? 1 }];
+  const onSent = () => amend({ completed: null });
+  const reopen = () => openDialog(RepairForm, { action: "reopen", picks, onSent });
+  const waits = join?.state === "waiting";
+  return html`
+    ${onSend && html`<${Button} onClick=${() => onSend()}>Send event<//>`}
+    ${waits && can("admin") && html`<${Button} onClick=${end("release")}>Release<//>`}
+    ${waits && html`<${Button} class="caution" onClick=${end("cancel")}>Cancel<//>`}
+    ${join &&
+    isReopenable(join) &&
+    !isDeleted(nodeId) &&
+    html`<${Button} class="primary" onClick=${reopen}>Reopen<//>`}
+  `;
 }
 
-export function joinView({ node: nodeId = "", execution: executionId = "" }, signal) {
-  const tools = h("div", { className: "tools" });
-  const [top, log, side, rejected] = [h("div"), h("div"), h("div"), h("div")];
-  const lag = h("p", { className: "note", hidden: true });
-  const queue = queueCard();
-  let [drawn, latest, hasQueued] = [undefined, undefined, false];
-
-  function afterSending(execution = executionId) {
-    go("join", { node: nodeId, execution });
-    joining.refresh();
-    queuing.refresh();
-    rejecting.refresh();
+export function JoinView({ parameters: { node: nodeId = "", execution: executionId = "", completed } }) {
+  const key = `${nodeId} ${completed} ${executionId}`;
+  async function load(before) {
+    // In this order, an event that has its turn meanwhile is seen twice, and never not at all.
+    const queue = await api.executionQueue(nodeId, executionId);
+    return { queue, ...(await loadJoin(nodeId, executionId, completed, before)) };
   }
+  const joining = usePoll(key, load, JOIN_POLL_MS);
+  const loadRest = () => Promise.all([api.rejected(executionId), api.shard(executionId)]);
+  const rejecting = usePoll(key, loadRest, REJECTIONS_POLL_MS);
+  const { join, node, queue, isPast, present } = joining.data ?? {};
+  const [rejections, shard] = rejecting.data ?? [];
 
-  function draw({ join, node }) {
-    latest = { join, node };
-    const key = stringify([join ?? null, node, !join && hasQueued]);
-    if (key === drawn) return;
-    drawn = key;
-    const waits = join?.state === "waiting";
-    const send = node && ((branch) => openEventForm(node, { executionId, branch }, afterSending));
-    const order = (type) => () => confirmOrder(type, nodeId, executionId, () => afterSending());
-    fill(
-      tools,
-      send && button("Send event", () => send()),
-      waits && [button("Release", order("release")), button("Cancel", order("cancel"), "caution")],
-    );
-    fill(top, verdict(join, hasQueued));
-    fill(log, join && join.result !== null && runLog(join, waits && send));
-    fill(side, join && sideCards(join, node));
-  }
-
-  function drawQueue(found) {
-    if (found) queue.show(found);
-    const hadQueued = hasQueued;
-    hasQueued = found?.count > 0;
-    // Events that have just been taken are in the join by now.
-    if (hadQueued && !hasQueued) joining.refresh();
-    else if (latest) draw(latest);
-  }
-
-  function drawRejections([rejections, shard]) {
-    sync(rejected, [rejections], stringify, rejectionsCard);
-    lag.hidden = !shard.lag;
-    lag.textContent = `Shard ${shard.shard} has ${number(shard.lag)} records still to read; this execution's events may be among them.`;
-  }
-
-  const joining = poll(signal, () => load(nodeId, executionId), draw, JOIN_POLL_MS);
-  const loadQueue = () => api.executionQueue(nodeId, executionId);
-  const queuing = poll(signal, loadQueue, drawQueue, QUEUE_POLL_MS);
-  const loadRejections = async () =>
-    Promise.all([api.rejected(executionId), api.shard(executionId)]);
-  const rejecting = poll(signal, loadRejections, drawRejections, REJECTIONS_POLL_MS);
-
-  const about = [
-    "A join of ",
-    h("a", { href: href("", { node: nodeId }) }, nodeId),
-    " · ",
-    h("a", { href: href("search", { execution: executionId }) }, "this execution on every node"),
-  ];
-  return page(
-    executionId,
-    about,
-    tools,
-    joining.banner,
-    top,
-    lag,
-    queuing.banner,
-    queue.element,
-    h("div", { className: "columns" }, log, h("div", {}, side, rejecting.banner, rejected)),
-  );
+  const waits = join?.state === "waiting";
+  const target = waits ? node : nodes.value?.get(nodeId);
+  const send = (branch) => openEventForm(target, executionId, waits ? join : null, branch);
+  const onSend = can("write") && target && send;
+  const hasTools = can("write") && joining.data && !(isPast && present);
+  const about = html`
+    A join of ${isDeleted(nodeId) ? `${node?.name ?? nodeId}` : html`<${NodeLink} id=${nodeId} />`}
+    ${isDeleted(nodeId) && node && ", which has been deleted"} ·${" "}
+    <a href=${href("search", { execution: executionId })}>this execution on every node</a>
+  `;
+  const pastResults = href("results", { node: nodeId, execution: executionId, span: "7d" });
+  return html`<${Page}
+    title=${executionId} subject=${nodeName(nodeId)} about=${about}
+    tools=${hasTools && html`<${Tools} ...${{ nodeId, executionId, join, onSend }} />`}
+  >
+    <${Trouble} polls=${[joining, rejecting]} />
+    ${joining.data && html`<${Verdict} ...${{ join, node, queue, pastResults }} />`}
+    ${isPast &&
+    present &&
+    html`<p class="note">
+      This is an earlier result. The id has had another join since:${" "}
+      <${JoinLink} node=${nodeId} execution=${executionId}>${inWords(stateOf(present))}<//>.
+    </p>`}
+    ${shard?.lag > 0 &&
+    html`<p class="note">
+      Shard ${shard.shard} has ${counted(shard.lag, "record")} still to read. This execution's
+      ${" "}events may be among them.
+    </p>`}
+    <${QueueCard} queue=${queue} />
+    <div class="columns">
+      <div>
+        ${join &&
+        join.result !== null &&
+        html`<${RunLog} key=${key} ...${{ join, node, executionId }} onSend=${waits && onSend} />`}
+      </div>
+      <div>
+        ${join && html`<${SideCards} join=${join} node=${node} />`}
+        ${rejections && html`<${RejectionsCard} rejections=${rejections} />`}
+      </div>
+    </div>
+  <//>`;
 }

@@ -1,33 +1,90 @@
-import { MAX_RESULTS, feed } from "../lib/feed.js";
-import { badge, button, joinLink, muted, page } from "../lib/parts.js";
-import { table } from "../lib/tables.js";
-import { exactTime } from "../lib/times.js";
-import { branchNames } from "../lib/words.js";
+import { openDialog } from "../forms/dialog.js";
+import { RepairForm, picksOf } from "../forms/repair.js";
+import { api } from "../lib/api.js";
+import { ChoiceFilter, NodeFilter, SpanFilter, TextFilter } from "../lib/filters.js";
+import { can } from "../lib/health.js";
+import { PagedTable, usePage } from "../lib/lists.js";
+import { OUTCOMES, branchName, nodeName, nodes } from "../lib/nodes.js";
+import { Badge, Button, JoinLink, Page, Trouble } from "../lib/parts.js";
+import { spanOf } from "../lib/spans.js";
+import { useResultTally } from "../lib/tally.js";
+import { ExactTime, duration } from "../lib/times.js";
+import { html } from "../lib/ui.js";
+import { counted, inWords, listed } from "../lib/words.js";
+import { Charts } from "./charts.js";
+import { isReopenable } from "./join-story.js";
+
+const NAMES_SHOWN = 5;
+
+export const resultKey = ({ mergeNodeId, executionId, completedAt, attempt }) =>
+  `${mergeNodeId} ${completedAt} ${attempt} ${executionId}`;
+
+export const ResultLink = ({ result: { mergeNodeId, executionId, completedAt } }) =>
+  html`<${JoinLink} node=${mergeNodeId} execution=${executionId} completed=${completedAt} />`;
+
+function missingOf({ mergeNodeId, missingBranches = [] }) {
+  const node = nodes.value?.get(mergeNodeId);
+  const names = missingBranches.slice(0, NAMES_SHOWN).map((own) => branchName(node, own));
+  return listed(names, { total: missingBranches.length });
+}
 
 const COLUMNS = {
-  Execution: (result) => joinLink(result.mergeNodeId, result.executionId),
-  Node: (result) => result.mergeNodeId,
-  Outcome: (result) => [badge(result.outcome), result.released && badge("released")],
-  Reported: (result) => branchNames(result.branches),
-  Missing: (result) => branchNames(result.missingBranches ?? []),
-  Completed: (result) => muted(exactTime(result.completedAt)),
+  Execution: (result) => html`<${ResultLink} result=${result} />`,
+  Node: (result) => nodeName(result.mergeNodeId),
+  Outcome: ({ outcome, released, attempt }) =>
+    [outcome, released && "released", attempt && `attempt ${attempt}`]
+      .filter(Boolean)
+      .map((word) => html`<${Badge} word=${word} />`),
+  Missing: missingOf,
+  Waited: ({ openedAt, completedAt }) =>
+    openedAt && html`<time>${duration(Date.parse(completedAt) - Date.parse(openedAt))}</time>`,
+  Completed: ({ completedAt }) => html`<span class="muted"><${ExactTime} at=${completedAt} /></span>`,
 };
 
-export function resultsView(_parameters, signal) {
-  const rows = table(COLUMNS, "Results appear here as joins end.", (result) => result);
-  let paused = false;
-  const draw = () => paused || rows.show(feed.results);
-  const pause = button("Pause", () => {
-    paused = !paused;
-    pause.textContent = paused ? "Resume" : "Pause";
-    draw();
-  });
-  feed.addEventListener("results", draw, { signal });
-  draw();
-  return page(
-    "Live results",
-    `The latest ${MAX_RESULTS} since this page loaded, newest first.`,
-    pause,
-    rows.element,
-  );
+const reopening = (picks, onSent) => () => openDialog(RepairForm, { action: "reopen", picks, onSent });
+
+/** The API picks by a span's start and a missing branch, so it is offered only where that is all. */
+function ReopenAll({ filter: { node, outcome, missing, executionId }, span }) {
+  if (!node || outcome || executionId || span.query.until || !can("write")) return null;
+  const pick = { node, missing, since: span.query.since, attempt: 1 };
+  return html`<${Button} onClick=${reopening([pick])}>Reopen all that timed out or failed…<//>`;
+}
+
+export function ResultsView({ parameters }) {
+  const { node, outcome, missing, execution: executionId } = parameters;
+  const [filter, span] = [{ node, outcome, missing, executionId }, spanOf(parameters, "24h")];
+  const tally = useResultTally(filter, span);
+  const load = (place) => api.history({ ...filter, ...span.query, ...place });
+  const page = usePage([filter, span.key], load, `${tally.total} ${span.startMs}`);
+
+  const asJoin = (own) => ({ node: own.mergeNodeId, id: own.executionId, attempt: own.attempt ?? 1 });
+  const pick = can("write") && {
+    allows: isReopenable,
+    nameOf: (result) => result.executionId,
+    actions: (picked, clear) =>
+      html`<${Button} onClick=${reopening(picksOf(picked.map(asJoin)), clear)}>Reopen…<//>`,
+  };
+  const many = tally.steps && (tally.caveat ? "At least " : "") + counted(tally.total, "result");
+  return html`<${Page}
+    title="Results" subject=${node && nodeName(node)}
+    about=${html`${many ?? "Results"} ${span.words}, newest first. ${tally.caveat}`}
+    tools=${html`<${ReopenAll} filter=${filter} span=${span} />`}
+  >
+    <div class="filters">
+      <${NodeFilter} />
+      <${ChoiceFilter}
+        name="outcome" label="Outcome" any="All outcomes"
+        choices=${OUTCOMES.map((own) => [own, inWords(own)])}
+      />
+      <${SpanFilter} span=${span} />
+      <${TextFilter} name="missing" label="Missing branch" />
+      <${TextFilter} name="execution" label="Execution id" />
+    </div>
+    ${!page.problem && html`<${Trouble} polls=${[tally]} />`}
+    ${tally.total > 0 && html`<${Charts} steps=${tally.steps} span=${span} />`}
+    <${PagedTable}
+      page=${page} columns=${COLUMNS} keyOf=${resultKey} pick=${pick}
+      whenEmpty="There are no such results."
+    />
+  <//>`;
 }
