@@ -3,12 +3,14 @@
 import asyncio
 import heapq
 import random
+import secrets
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain
 
 from ..backends.settings import Settings, wall_clock_ms
 from ..client.messages import as_node
+from ..engine.nodes.changes import define
 from ..schemas.jsontext import dumps
 from ..service.embedded.core import Core
 from ..service.interface import DirectService
@@ -29,7 +31,9 @@ def _traffic(start_ms: int) -> Iterator[Timed]:
     due: list[tuple[int, int, bytes]] = []
     for place in range(-PAST_ORDERS, COMING_ORDERS):
         now_ms = start_ms + place * ORDER_MS
-        for serial, (delay_s, event) in enumerate(order_events(FIRST_ORDER + place, now_ms, chance)):
+        for serial, (delay_s, event) in enumerate(
+            order_events(FIRST_ORDER + place, now_ms, chance)
+        ):
             heapq.heappush(due, (now_ms + int(delay_s * 1000), serial, dumps(event)))
         while due and due[0][0] < now_ms + ORDER_MS:
             at_ms, _, text = heapq.heappop(due)
@@ -42,7 +46,10 @@ def store_past(settings: Settings) -> Iterator[Timed]:
     clock_ms, traffic = start_ms - PAST_ORDERS * ORDER_MS, _traffic(start_ms)
     # In memory, as a sync to disk for each event would take most of a minute.
     with closing(Core(settings.topics, None, lambda: clock_ms)) as core:
-        core.define([as_node(fields) for fields in NODES], apply_to_pending=False)
+        write = define(core.catalog, [as_node(fields) for fields in NODES], clock_ms)
+        # The console tells one store from another by its first write.
+        write.id = secrets.token_hex(8)
+        core.write_nodes(write)
         while (following := next(traffic))[0] <= start_ms:
             clock_ms, text = following
             core.take(settings.topics.events, [(None, text, ())])

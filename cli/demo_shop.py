@@ -128,7 +128,10 @@ def _screening(number: int, order: str, chance: random.Random) -> Iterator[Plann
     if number % 25 == 3:
         yield 45, branch_event("screening", order, "manual-review", {"approved": True})
     else:
-        yield chance.uniform(1, 3), branch_event("screening", order, "manual-review", status="skipped")
+        yield (
+            chance.uniform(1, 3),
+            branch_event("screening", order, "manual-review", status="skipped"),
+        )
 
 
 def _picking(order: str, chance: random.Random) -> Iterator[Planned]:
@@ -147,4 +150,7 @@ def _picking(order: str, chance: random.Random) -> Iterator[Planned]:
 def _quotes(order: str, chance: random.Random) -> Iterator[Planned]:
     first, second = chance.sample(("air", "rail", "road"), 2)
     yield 0, branch_event("quotes", order, first, {"error": "no capacity"}, status="failure")
-    yield chance.uniform(0.2, 2), branch_event("quotes", order, second, {"days": chance.randint(1, 6)})
+    yield (
+        chance.uniform(0.2, 2),
+        branch_event("quotes", order, second, {"days": chance.randint(1, 6)}),
+    )

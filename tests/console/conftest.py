@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.servers.site import embedded_site
+
 from .driver import Console
 
 WAIT_MS = 20_000
@@ -31,7 +33,7 @@ def find_chromium(playwright):
 
 
 # Not for the whole run: Playwright keeps an event loop running, which async tests cannot share.
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def context():
     expect.set_options(timeout=WAIT_MS)
     with (
@@ -55,8 +57,9 @@ def page(context):
     faults = []
 
     def on_message(message):
-        # Chromium logs each refusal by the API too, such as the 404 for a join that has not opened.
-        refusal = "status of 4" in message.text and "/api/" in message.location["url"]
+        # Chromium logs each request that fails too, such as the 404 for a join that has not opened.
+        url = message.location["url"]
+        refusal = "Failed to load" in message.text and "/api/" in url and "500" not in message.text
         if message.type in ("error", "warning") and not refusal:
             faults.append(message.text)
 
@@ -70,3 +73,10 @@ def page(context):
 @pytest.fixture
 def console(page, site):
     return Console(page, site.server.url).sign_in("a-token")
+
+
+@pytest.fixture
+def own_site(tmp_path):
+    """For a test that needs to know all the nodes, or stops the server."""
+    with embedded_site(tmp_path) as site:
+        yield site

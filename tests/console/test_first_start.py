@@ -10,31 +10,28 @@ from tests.servers.site import embedded_site
 from .driver import Console
 
 
-def test_a_server_with_no_nodes_offers_to_create_one(page, tmp_path):
-    with embedded_site(tmp_path) as site:
-        assert f"Open the console at {site.server.url}/" in site.server.output()
-        console = Console(page, site.server.url).sign_in("a-token")
-        console.press("Create a node")
-        expect(console.dialog).to_contain_text("New merge node")
-        page.close()
-
-
-def test_the_demo_makes_traffic_in_a_store_that_it_removes(page, tmp_path):
+def test_the_demo_has_a_past_and_waits_for_a_person_in_a_store_that_it_removes(page, tmp_path):
     with embedded_site(tmp_path, "--demo", "--data", tmp_path / "mine", tokens=None) as site:
         try:
+            assert f"Open the console at {site.server.url}/" in site.server.output()
             token_file = Path(re.search(r"with the token in '?(.*?)'?\n", site.server.output())[1])
             token = token_file.read_text().strip()
             assert token not in site.server.output()
 
             page.goto(f"{site.server.url}/#token={token}")
             console = Console(page, site.server.url)
-            assert len(console.on_canvas("shipping")["sources"]) == 2
-            assert token not in page.url
-            expect(page.locator(".result-list")).to_contain_text("merged")
-            console.visit("dead-letters")
-            expect(console.row("order-1001")).to_contain_text("unknown_branch")
+            expect(console.on_canvas("checkout")).to_contain_text(re.compile(r"\d\d timed out"))
             console.visit("values")
             expect(console.row("revenue")).to_contain_text(re.compile(r"\d\.\d"))
+
+            console.search("order-1001")
+            console.row("Waiting for inventory").get_by_role("link").click()
+            expect(console.verdict).to_contain_text("It times out in 23 h")
+            console.press("Send…")
+            console.submit("Send")
+            expect(console.card("Bundles")).to_contain_text(re.compile(r'"sku":"[A-Z]'))
+            console.search("order-1001")
+            expect(console.row("Ready to ship")).to_contain_text("Merged with")
             page.close()
         finally:
             status = site.server.stop()

@@ -94,8 +94,8 @@ class Worker(Process):
             self.signal(signal.SIGCONT)
 
 
-def start_server(spawn, *flags):
-    port = free_port()
+def start_server(spawn, *flags, port=None):
+    port = port or free_port()
     server = spawn("serve", "--port", port, *flags)
     server.port, server.url = port, f"http://127.0.0.1:{port}"
     server.wait_for(lambda: http_get(port, "/healthz")[0] == 200, "the server answered")

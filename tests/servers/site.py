@@ -29,7 +29,7 @@ class Site:
 
 
 @contextmanager
-def embedded_site(folder, *flags, tokens=TOKENS):
+def embedded_site(folder, *flags, tokens=TOKENS, port=None):
     env = clean_environment() | ({"FANIN_TOKENS": tokens} if tokens else {})
     started = []
 
@@ -40,7 +40,7 @@ def embedded_site(folder, *flags, tokens=TOKENS):
         return started[0]
 
     try:
-        yield Site(start_server(spawn, *flags))
+        yield Site(start_server(spawn, *flags, port=port))
     finally:
         started[0].kill()
     assert "Traceback" not in started[0].output(), started[0].output()[-5000:]

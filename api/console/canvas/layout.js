@@ -14,7 +14,7 @@ function chainsOf(ids, links) {
   const chains = new Map(ids.map((id) => [id, [id]]));
   for (const { from, to } of links) {
     if (chains.get(from) === chains.get(to)) continue;
-    const joined = [...chains.get(from), ...chains.get(to)];
+    const joined = [...chains.get(to), ...chains.get(from)];
     for (const id of joined) chains.set(id, joined);
   }
   return [...new Set(chains.values())];
@@ -25,7 +25,7 @@ function layOutChain(ids, sizes, links) {
   for (const id of ids) graph.setNode(`node ${id}`, { ...sizes.get(id) });
   const own = links.filter(({ to }) => graph.hasNode(`node ${to}`));
   for (const { from, to } of own) graph.setEdge(`node ${from}`, `node ${to}`, {});
-  layout(graph, { disableOptimalOrderHeuristic: own.length === 0 });
+  layout(graph);
   const boxOf = (id) => {
     const { x, y, width, height } = graph.node(`node ${id}`);
     return [id, { x: x - width / 2, y: y - height / 2, width, height }];

@@ -53,13 +53,11 @@ export function RejectionsCard({ rejections }) {
     html`<li key="${rejection.reason} ${rejection.id}">
       <div class="tools">
         <${ReasonBadge} reason=${rejection.reason} />
-        <span class="muted grow">
-          ${rejection.mergeNodeId && `${nodeName(rejection.mergeNodeId)} · `}
-          <${RelativeTime} at=${rejection.at} />
-        </span>
+        <span class="muted grow"><${RelativeTime} at=${rejection.at} /></span>
         <${ResendButton} letter=${rejection} />
       </div>
       <${Explanation} rejection=${rejection} />
+      ${rejection.mergeNodeId && html`<p class="hint">For ${nodeName(rejection.mergeNodeId)}</p>`}
     </li>`;
   return html`<${Card} title="Rejected events">
     ${rejections.length

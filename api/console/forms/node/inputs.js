@@ -2,14 +2,16 @@
 
 import { stringify } from "../../lib/json.js";
 import { STATUSES, nodeName, nodes } from "../../lib/nodes.js";
+import { useFirst } from "../../lib/parts.js";
 import { html, useContext } from "../../lib/ui.js";
 import { FormContext, resolve, useValue } from "../draft.js";
 import {
-  CheckField, ChoiceField, ItemsField, NumberField, TextField, TicksField, numeric,
+  ChoiceField, Group, ItemsField, NumberField, TextField, Tick, TicksField, numeric,
 } from "../fields.js";
 import { BindingFields, BindingsField } from "./bindings.js";
 import { NEW_INPUT, USUAL_TYPE, heeded } from "./model.js";
 
+const TICKS_AT_ONCE = 50;
 const MODES = [
   ["wait_all", "wait_all: every branch, or a quorum"],
   ["first", "first: the first success"],
@@ -49,11 +51,27 @@ function InputFields({ path }) {
       hint="Only a label: it makes the input read no topic."
     />`}
     ${source === "topic" && html`<${BindingFields} path=${path} kind="input" />`}
-    ${heeds.selection &&
-    html`<${CheckField} path="${path}.isSelected" label="Selected: wait only for such inputs" />`}
     ${heeds.conditions &&
     html`<${TicksField} path="${path}.meets" label="Its condition is met by" words=${STATUSES} />`}
   `;
+}
+
+function Selection({ inputs }) {
+  const { set } = useContext(FormContext);
+  const [shown, more] = useFirst(inputs, TICKS_AT_ONCE);
+  function box({ source, upstream, nodeId, isSelected }, place) {
+    const name = source === "node" ? upstream && nodeName(upstream) : resolve(nodeId);
+    const tick = (is) => set(`inputNodes[${place}].isSelected`, is);
+    return html`<label>
+      <${Tick} checked=${Boolean(isSelected)} onTick=${tick} />${name || `Input ${place + 1}`}
+    </label>`;
+  }
+  return html`<${Group}
+    path="selectedBranches" label="Wait only for"
+    hint="Tick none for the mode's own rule. Those that are ticked must all complete."
+  >
+    <div class="ticks">${shown.map(box)}${more}</div>
+  <//>`;
 }
 
 export function Branches() {
@@ -68,6 +86,7 @@ export function Branches() {
       hint=${isOpen && "With none, the node is open: events name their own branches."}
     />
     ${isOpen && html`<${BindingsField} kind="branchesOn" />`}
+    ${!isOpen && heeds.selection && html`<${Selection} inputs=${inputs} />`}
     ${heeds.count &&
     html`<${NumberField}
       path="expectedBranchCount" label="Branches needed"

@@ -154,4 +154,4 @@ export const draftPath = (field) =>
   field
     .replace(/^(openOn|cancelOn|branchesOn)(?!\[)/, "$1[0]")
     .replace(/^businessHours\.days\.(?=\d)/, "businessHours.dates.")
-    .replace(/^(selectedBranches|conditions)\b.*/, "inputNodes");
+    .replace(/^conditions\b.*/, "inputNodes");
