@@ -136,6 +136,8 @@ class Waiting(Struct, rename="camel", tag_field="state", tag="waiting", omit_def
     pending_branches: list[PendingBranch] = []
     awaits_open: bool = False
     needs: int | UnsetType = UNSET
+    # Its branches have given their positions, and so the rest must too.
+    by_position: bool = False
 
 
 class Ended(Struct, rename="camel", tag_field="state", tag="ended", omit_defaults=True):

@@ -36,6 +36,7 @@ def waiting_view(plan: Plan, execution: str, join: Join) -> Waiting:
         _pending(plan, join, reports),
         awaits_open(plan, join),
         _needs(plan, join),
+        bool(join.positional),
     )
 
 

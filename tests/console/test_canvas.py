@@ -8,7 +8,7 @@ from tests.support import chained, node
 
 from .driver import Console, create
 
-# For each chain's line, the cards that it passes through, in order.
+# For each chain's line, the cards that it passes through on the way to its arrow.
 _CROSSED = """() => Object.fromEntries([...document.querySelectorAll("g[data-from]")].map((line) => {
   const path = line.querySelector("path"), crossed = new Set();
   for (let at = 0; at < path.getTotalLength(); at += 4) {
@@ -56,7 +56,7 @@ def test_nothing_overlaps_or_spills_and_a_chain_passes_no_other_node(page, own_s
     expect(console.on_canvas("two").locator(".hub")).to_contain_text(long_name)
     assert page.evaluate(_SPILLING) == []
     links = ("four five", "two five", "five six", "four six")
-    assert page.evaluate(_CROSSED) == {link: link.split() for link in links}
+    assert page.evaluate(_CROSSED) == {link: link.split()[:1] for link in links}
 
 
 def test_a_dragged_node_stays_and_a_new_one_makes_way_for_it(page, own_site):

@@ -107,7 +107,11 @@ def test_the_verdict_follows_the_nodes_rule(console, api, name):
     }
     create(api, *(own | {"_id": f"{name}-{kind}", "name": kind} for kind, own in rules.items()))
     cases = [
-        ("first", "air:failure rail:success", "Merged with rail. Before that, air reported failure."),
+        (
+            "first",
+            "air:failure rail:success",
+            "Merged with rail. Before that, air reported failure.",
+        ),
         ("first", "air:failure", "Waiting for rail or road."),
         ("quorum", "a:success", "Waiting for b or c."),
         ("quorum", "a:pending", "Waiting for 2 of a, b and c."),
@@ -224,7 +228,9 @@ def test_events_that_wait_for_their_turn_are_shown_and_counted(console, site, ap
     console.press("Send event")
     console.field("Branch").select_option("B")
     console.submit("Send")
-    expect(console.page.locator(".toast")).to_have_text("The event is sent, and waits for its turn.")
+    expect(console.page.locator(".toast")).to_have_text(
+        "The event is sent, and waits for its turn."
+    )
     expect(queue.locator("strong")).to_have_text(["open", "B"])
 
     console.visit("waiting", node=name)
