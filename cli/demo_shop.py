@@ -149,7 +149,8 @@ def _picking(order: str, chance: random.Random) -> Iterator[Planned]:
 
 def _quotes(order: str, chance: random.Random) -> Iterator[Planned]:
     first, second = chance.sample(("air", "rail", "road"), 2)
-    yield 0, branch_event("quotes", order, first, {"error": "no capacity"}, status="failure")
+    node_id = "qoutes" if chance.random() < 0.01 else "quotes"
+    yield 0, branch_event(node_id, order, first, {"error": "no capacity"}, status="failure")
     yield (
         chance.uniform(0.2, 2),
         branch_event("quotes", order, second, {"days": chance.randint(1, 6)}),

@@ -10,7 +10,7 @@ from ..schemas.events import DISCARD_REASONS, Reason
 from ..schemas.history import LetterFilter, ResultFilter, Span
 from ..schemas.limits import MAX_ATTEMPT
 from ..schemas.nodes import Outcome
-from ..schemas.repair import EndedPick, EndingEvent, LetterPick, WaitingPick
+from ..schemas.repair import EndedPick, Reopenable, EndingEvent, LetterPick, WaitingPick
 from ..schemas.shorthand import UNITS, seconds_in
 from ..schemas.times import parse_when
 from .options import with_service, with_settings
@@ -115,6 +115,12 @@ def _ending(event: EndingEvent, help: str) -> click.Command:
 @click.argument("node")
 @click.argument("executions", nargs=-1)
 @_since
+@_until
+@click.option(
+    "--outcome",
+    type=click.Choice(get_args(Reopenable), case_sensitive=False),
+    help="Only those that ended so.",
+)
 @_missing
 @click.option(
     "--attempt",
@@ -130,7 +136,7 @@ async def reopen(
     from .repair import report
 
     pick = EndedPick(execution_ids=[*executions] or None, **fields)
-    _check(pick, "--since, --missing or --attempt")
+    _check(pick, "--since, --until, --outcome, --missing or --attempt")
     return report("reopen", await service.reopen(node, pick, dry_run=dry_run), dry_run)
 
 

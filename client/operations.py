@@ -15,7 +15,7 @@ from ..schemas.limits import MIB
 from ..schemas.nodes import Outcome
 from ..schemas.parsing import parse
 from ..schemas.records import Rejection
-from ..schemas.repair import EndedPick, LetterPick, Redriven, Repaired, WaitingPick
+from ..schemas.repair import EndedPick, Reopenable, LetterPick, Redriven, Repaired, WaitingPick
 from ..schemas.results import Result
 from ..schemas.times import format_time, parse_time
 from ..service.interface import Service
@@ -133,6 +133,8 @@ class Operations(ABC):
         execution_ids: Iterable[ExecutionId] | None = None,
         *,
         since: When = None,
+        until: When = None,
+        outcome: Reopenable | None = None,
         missing: str | None = None,
         attempt: int | None = None,
         dry_run: bool = False,
@@ -142,6 +144,8 @@ class Operations(ABC):
             EndedPick,
             execution_ids=_listed(execution_ids),
             since=since,
+            until=until,
+            outcome=outcome,
             missing=missing,
             attempt=attempt,
         )

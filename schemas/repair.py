@@ -9,6 +9,7 @@ from .history import LetterFilter, When
 from .limits import MAX_ATTEMPT, MAX_ID_BYTES
 
 EndingEvent = Literal["cancel", "release"]
+Reopenable = Literal["timed_out", "failed"]
 _Ids = list[Annotated[str, Meta(min_length=1, max_length=MAX_ID_BYTES)] | int]
 
 
@@ -38,17 +39,20 @@ class WaitingPick(_Pick, kw_only=True):
 
 
 class EndedPick(_Pick, kw_only=True):
-    """These executions; or those that ended since then, lack that branch and are at that attempt."""
+    """These executions; or those that ended then and so, lack that branch and are at that attempt."""
 
     since: When = None
+    until: When = None
+    outcome: Reopenable | None = None
     missing: str | None = None
     # Where joins are picked, it is 1 by default. Executions that are named may be at any.
     attempt: Annotated[int, Meta(ge=1, lt=MAX_ATTEMPT)] | None = None
 
     def check(self) -> None:
         by_attempt = self.attempt is not None and self.execution_ids is None
-        has_filter = by_attempt or (self.since, self.missing) != (None, None)
-        self._check(has_filter, "since, missing or attempt")
+        filters = self.since, self.until, self.outcome, self.missing
+        has_filter = by_attempt or any(own is not None for own in filters)
+        self._check(has_filter, "since, until, outcome, missing or attempt")
 
 
 class LetterPick(LetterFilter, kw_only=True):

@@ -5,7 +5,7 @@ branches are duplicates the second time, so a run that was interrupted is simply
 """
 
 from contextlib import closing
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from ..engine.joins.arrivals import Arrival
 from ..engine.joins.attempts import late_arrivals, next_attempt, source_topic
@@ -15,7 +15,7 @@ from ..schemas.errors import Conflict, Invalid, NotFound
 from ..schemas.events import Event
 from ..schemas.history import LetterFilter, ResultFilter
 from ..schemas.jsontext import dumps
-from ..schemas.repair import EndedPick, Repaired
+from ..schemas.repair import EndedPick, Reopenable, Repaired
 from ..schemas.results import RESULT, Ended, Waiting, lacks
 from ..schemas.times import format_time, parse_time
 from .decoding import Decoder
@@ -71,7 +71,7 @@ class Reopening:
         """Each execution's last result that timed out or failed, if the pick wants that."""
         named, seen = set(pick.ids()), set()
         attempt = pick.attempt or (1 if pick.execution_ids is None else None)
-        wanted = ResultFilter(node=self._plan.id, outcome=["timed_out", "failed"], since=pick.since)
+        wanted = ResultFilter(node=self._plan.id, outcome=[*get_args(Reopenable)], since=pick.since, until=pick.until)
         search = result_search(self._catalog, wanted, self._service.now_ms())
         async for found in pages(self._service, search):
             for record in found:
@@ -84,7 +84,9 @@ class Reopening:
                 if attempt not in (None, result.attempt):
                     if own in named:
                         self._repaired.done[own] = f"is at attempt {result.attempt}"
-                elif pick.missing is None or lacks(result.missing_branches, pick.missing):
+                elif pick.outcome in (None, result.outcome) and (
+                    pick.missing is None or lacks(result.missing_branches, pick.missing)
+                ):
                     stored = self._spool.put(record)
                     self._candidates[own] = _Candidate(stored, Latest.of(result), record.at, [])
             if pick.execution_ids is not None and seen == named:

@@ -181,6 +181,8 @@ def test_reopen_carries_what_was_had_or_came_late(site, joins, name):
         joins.rejected(execution, count)
 
     assert joins.repair("reopen", True, missing="A")["sent"] == []
+    assert joins.repair("reopen", True, until="1h")["sent"] == []
+    assert joins.repair("reopen", True, outcome="failed")["sent"] == ["failed"]
     done = site.fanin("reopen", name, "--since", "1h", status=1)
     assert sorted(done.stdout.split()) == ["failed", "lacking", "late"]
     assert "cancelled: a cancel came after it had ended" in done.stderr

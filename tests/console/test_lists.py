@@ -32,9 +32,8 @@ def test_past_results_are_counted_charted_filtered_and_reopened(console, page, a
     missing.get_by_role("link", name="A").click()
     expect(console.rows).to_have_count(2)
 
-    page.get_by_label("Outcome", exact=True).select_option("All outcomes")
-    send(api, event("A", "b0", name))
-    console.press("Reopen all that timed out or failed…")
+    page.get_by_label("Outcome", exact=True).select_option("timed out")
+    console.press("Reopen all that timed out…")
     console.press("Reopen 2 joins")
     expect(console.dialog).to_contain_text("2 joins reopened")
     console.submit("Close")
@@ -45,7 +44,7 @@ def test_past_results_are_counted_charted_filtered_and_reopened(console, page, a
     console.press("Reopen…")
     console.press("Reopen 1 join")
     expect(console.dialog).to_contain_text("1 join reopened")
-    assert api.get("/api/waiting").json()[name] in (2, 3)
+    assert api.get("/api/waiting").json()[name] == 3
 
 
 @embedded_only

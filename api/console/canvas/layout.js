@@ -24,7 +24,8 @@ function layOutChain(ids, sizes, links) {
   const graph = new Graph().setGraph({ rankdir: "LR", nodesep: GAP_PX, ranksep: CHAIN_GAP_PX });
   for (const id of ids) graph.setNode(`node ${id}`, { ...sizes.get(id) });
   const own = links.filter(({ to }) => graph.hasNode(`node ${to}`));
-  for (const { from, to } of own) graph.setEdge(`node ${from}`, `node ${to}`, {});
+  // Where either order will do, dagre puts the later link above. This keeps that of the inputs.
+  for (const { from, to } of own.toReversed()) graph.setEdge(`node ${from}`, `node ${to}`, {});
   layout(graph);
   const boxOf = (id) => {
     const { x, y, width, height } = graph.node(`node ${id}`);

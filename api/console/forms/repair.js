@@ -109,7 +109,9 @@ function RepairDialog({ action, title, form, picks, onSent, children }) {
 
   async function onSubmit(_, say) {
     say("Sending…");
-    const answer = await repair(action, picksOf(plan.sent), false);
+    const answer = await repair(action, picksOf(plan.sent), false).catch(({ message }) => {
+      throw new Error(`${message}. Some may have been sent for, and it is safe to try again`);
+    });
     onSent?.();
     return html`<${Report} action=${action} answer=${answer} />`;
   }

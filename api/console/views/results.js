@@ -43,11 +43,16 @@ const COLUMNS = {
 
 const reopening = (picks, onSent) => () => openDialog(RepairForm, { action: "reopen", picks, onSent });
 
-/** The API picks by a span's start and a missing branch, so it is offered only where that is all. */
-function ReopenAll({ filter: { node, outcome, missing, executionId }, span }) {
-  if (!node || outcome || executionId || span.query.until || !can("write")) return null;
-  const pick = { node, missing, since: span.query.since, attempt: 1 };
-  return html`<${Button} onClick=${reopening([pick])}>Reopen all that timed out or failed…<//>`;
+/** For each node with such results among the `steps`, and on which a join can still open. */
+function ReopenAll({ steps = [], filter: { outcome, missing, executionId }, span }) {
+  const hasSome = ({ outcomes }) => [...outcomes.keys()].some((own) => isReopenable({ outcome: own }));
+  const ids = new Set(steps.filter(hasSome).map((step) => step.node));
+  const picks = [...ids]
+    .filter((node) => nodes.value?.get(node)?.isActive)
+    .map((node) => ({ node, outcome, missing, ...span.query, attempt: 1 }));
+  if (!picks.length || executionId || !can("write")) return null;
+  const which = outcome ? inWords(outcome) : "timed out or failed";
+  return html`<${Button} onClick=${reopening(picks)}>Reopen all that ${which}…<//>`;
 }
 
 export function ResultsView({ parameters }) {
@@ -68,7 +73,7 @@ export function ResultsView({ parameters }) {
   return html`<${Page}
     title="Results" subject=${node && nodeName(node)}
     about=${html`${many ?? "Results"} ${span.words}, newest first. ${tally.caveat}`}
-    tools=${html`<${ReopenAll} filter=${filter} span=${span} />`}
+    tools=${html`<${ReopenAll} steps=${tally.steps} filter=${filter} span=${span} />`}
   >
     <div class="filters">
       <${NodeFilter} />

@@ -31,6 +31,7 @@ function lacks({ mergeNodeId, missing, reported, expected, needs }) {
   const total = Math.max((expected ?? 0) - reported, 0);
   if (!missing?.length) return total > 0 && number(total);
   const names = missing.map((name) => nameOfBranch(nodes.value?.get(mergeNodeId), name));
+  if (needs === 1) return listed(names, { total, type: "disjunction" });
   return needs < total ? `${needs} of ${listed(names, { total })}` : listed(names, { total });
 }
 

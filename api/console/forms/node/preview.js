@@ -62,11 +62,12 @@ function Records({ asked }) {
   const { data, problem } = usePoll(asked, ask, POLL_MS);
   if (problem) return html`<p class="error">${sentence(problem.message.replace(/^binding\./, ""))}</p>`;
   if (!data?.records.length) return html`<p class="note">${NO_RECORDS[data?.source] ?? "Reading…"}</p>`;
+  const isRead = data.source === "topic";
   const item = ({ at, record, ...outcome }) =>
-    html`<li key=${data.source === "topic" ? at + record.value.text : ""}>
+    html`<li key=${isRead ? at + record.value.text : ""}>
       <${Outcome} ...${outcome} />
       <details>
-        <summary>The record, from <${RelativeTime} at=${at} /></summary>
+        <summary>The record${isRead && html`, from <${RelativeTime} at=${at} />`}</summary>
         <${RecordDetails} record=${record} />
       </details>
     </li>`;
