@@ -10,7 +10,7 @@ from ..schemas.events import DISCARD_REASONS, Reason
 from ..schemas.history import LetterFilter, ResultFilter, Span
 from ..schemas.limits import MAX_ATTEMPT
 from ..schemas.nodes import Outcome
-from ..schemas.repair import EndedPick, Reopenable, EndingEvent, LetterPick, WaitingPick
+from ..schemas.repair import EndedPick, EndingEvent, LetterPick, Reopenable, WaitingPick
 from ..schemas.shorthand import UNITS, seconds_in
 from ..schemas.times import parse_when
 from .options import with_service, with_settings

@@ -15,7 +15,7 @@ from ..schemas.limits import MIB
 from ..schemas.nodes import Outcome
 from ..schemas.parsing import parse
 from ..schemas.records import Rejection
-from ..schemas.repair import EndedPick, Reopenable, LetterPick, Redriven, Repaired, WaitingPick
+from ..schemas.repair import EndedPick, LetterPick, Redriven, Reopenable, Repaired, WaitingPick
 from ..schemas.results import Result
 from ..schemas.times import format_time, parse_time
 from ..service.interface import Service

@@ -71,7 +71,9 @@ class Reopening:
         """Each execution's last result that timed out or failed, if the pick wants that."""
         named, seen = set(pick.ids()), set()
         attempt = pick.attempt or (1 if pick.execution_ids is None else None)
-        wanted = ResultFilter(node=self._plan.id, outcome=[*get_args(Reopenable)], since=pick.since, until=pick.until)
+        wanted = ResultFilter(
+            node=self._plan.id, outcome=[*get_args(Reopenable)], since=pick.since, until=pick.until
+        )
         search = result_search(self._catalog, wanted, self._service.now_ms())
         async for found in pages(self._service, search):
             for record in found:
