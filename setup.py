@@ -30,6 +30,7 @@ COMPILED = [
     "engine/joins/lists.py",
     "engine/joins/machine.py",
     "engine/joins/markers.py",
+    "engine/joins/packed.py",
     "engine/joins/past.py",
     "engine/joins/publishing.py",
     "engine/joins/rejections.py",

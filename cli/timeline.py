@@ -10,7 +10,8 @@ from tempfile import TemporaryFile
 
 from msgspec import msgpack
 
-from ..engine.joins.arrivals import Arrival, arrival, pack, read_event, unpack
+from ..engine.joins.arrivals import Arrival, arrival, read_event
+from ..engine.joins.packed import pack, unpack
 from ..engine.joins.ties import Tie, order_tied, tie_of
 from ..engine.nodes.catalog import Catalog
 from ..engine.queues import IN_TURN

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter
-from statistics import median_high
+from statistics import median_high, median_low
 
 from ..backends.checkpoint import TIMESTAMPS, UNMEASURED, Checkpoint, Passed
 from ..backends.ports import Partition
@@ -149,22 +149,25 @@ class PartitionTimes:
             return known
         if arrived_ms == UNKNOWN and partition.topic in self._keeper.subscriptions.undated:
             return UNMEASURED
-        # The least that each can be, as it arrived between then and now.
-        drifts = [
-            max(arrived_ms - record.at, 0) + max(min(now_ms - record.at, 0), -UNMEASURED)
-            for record in (records[-LATEST_RECORDS:] if keeps_up else records)
-            if record.at >= 0
+
+        def least_drift(at: int) -> int:
+            """The record arrived between then and now."""
+            return max(arrived_ms - at, 0) + max(min(now_ms - at, 0), -UNMEASURED)
+
+        # Below 0, a record has no timestamp.
+        stamps = [
+            at for at in map(_TIME, records[-LATEST_RECORDS:] if keeps_up else records) if at >= 0
         ]
-        if not drifts:
+        if not stamps:
             return known
         if not keeps_up:
             # In a backlog they can be shown to be astray, but never to be right.
-            drift = median_high(drifts)
+            drift = least_drift(median_low(stamps))
             return drift if is_astray(drift, 0) else None
         if known is None or partition not in self._latest_drifts:
             earlier = [] if known is None or known == UNMEASURED else [known] * 2
             self._latest_drifts[partition] = deque(earlier, LATEST_RECORDS)
-        (latest := self._latest_drifts[partition]).extend(drifts)
+        (latest := self._latest_drifts[partition]).extend(map(least_drift, stamps))
         return median_high(latest)
 
     def _set_drift(self, partition: Partition, drift: int | None) -> None:

@@ -15,7 +15,6 @@ from ..nodes.catalog import Catalog
 from ..nodes.inputs import InputKey
 from ..records import BY_PRODUCER, MOVED, NO_REGISTRY, Output, Record, rejection
 from ..serdes.framing import VALUE_HEADER, unframe
-from .forwards import Forward, ShortForward, decode_forward, encode_forward, from_format_1
 from .slots import NodeView, Slot
 
 _NAME_FRAME_BYTES: Final = 3
@@ -94,62 +93,6 @@ def arrival(record: Record, event: Event, key: InputKey | None = None) -> Arriva
         deadline_ms = None if deadline is None else parse_moment(deadline, "deadline")
         arrived.terms = Terms(names, deadline_ms, attempt or 1)
     return arrived
-
-
-def pack(arrived: Arrival) -> bytes:
-    a, r = arrived, arrived.record
-    if a.packed:
-        return a.packed
-    # On a user's topic the payload is the whole value, and elsewhere most producers write it last.
-    text = r.text
-    start = 0 if a.payload is text or a.is_picked else text.rindex(a.payload)
-    forward = ShortForward(
-        (r.topic, r.origin, r.offset, r.at, r.key, r.value, r.headers, r.timed_by),
-        a.node_id,
-        a.execution.decode(),
-        a.type,
-        a.name,
-        a.index,
-        a.status,
-        a.count,
-        start,
-        start + len(a.payload),
-        a.version,
-        a.input,
-        a.is_offer,
-        a.definition,
-        a.ordinal,
-        a.revision,
-    )
-    if a.terms is not None or a.is_picked or a.has_siblings or r.decoded_bytes:
-        key_json = r.key_json if isinstance(r.key_json, bytes) else None
-        more = a.terms, a.payload if a.is_picked else None, a.has_siblings, key_json, r.value_json
-        forward = Forward(*astuple(forward) + more)
-    return encode_forward(forward)
-
-
-def unpack(message: bytes) -> Arrival:
-    found = decode_forward(message)
-    fields = astuple(found if isinstance(found, Forward) else from_format_1(found))
-    row, node_id, execution, kind, name, index, status, count, start, end = fields[:10]
-    topic, origin, offset, at, key, value, headers, timed_by = row
-    record = Record(topic, origin, offset, at, key, value, headers, int(timed_by))
-    record.key_json, record.value_json = fields[19], fields[20]
-    picked: bytes | None = fields[17]
-    payload = picked or record.text[start:end]
-    arrived = Arrival(
-        record, node_id, execution.encode(), kind, name, index, status, count, payload, None
-    )
-    arrived.version, arrived.input, arrived.is_offer, arrived.definition = fields[10:14]
-    arrived.ordinal, arrived.revision, arrived.packed = fields[14], fields[15], message
-    arrived.terms, arrived.is_picked = fields[16], picked is not None
-    arrived.has_siblings = fields[18]
-    return arrived
-
-
-def arrival_in(record: Record) -> Arrival:
-    """For one from an inbox, or in turn."""
-    return record.carried if isinstance(record.carried, Arrival) else unpack(record.value or b"")
 
 
 def move(arrived: Arrival, to_ms: int) -> None:

@@ -7,7 +7,9 @@ take that, and reads the record again by its own bindings.
 """
 
 from collections.abc import Sequence
-from typing import Final, final
+from typing import Any, Final, final
+
+from msgspec.json import Decoder
 
 from ...schemas.errors import Invalid
 from ...schemas.jsontext import ANY_VALUE
@@ -49,7 +51,7 @@ def read_bound(
     if not subscriptions:
         return []
     budget, most_bytes = budget or Budget(), catalog.topics.limits.record_bytes
-    whole, unreadable = _document(record, most_bytes)
+    whole, unreadable = _document(record, most_bytes, subscriptions[0].skimmer)
     # No `where` can tell whether the records that it stands for are wanted.
     is_damaged = unreadable is not None and DAMAGED_HEADER in whole["headers"]
     made: list[Arrival | Output] = []
@@ -211,7 +213,7 @@ def _offer(record: Record, subscription: Subscription, execution: str) -> Arriva
 
 
 def _document(
-    record: Record, most_bytes: int = MAX_RECORD_BYTES
+    record: Record, most_bytes: int = MAX_RECORD_BYTES, skimmer: Decoder[Any] = ANY_VALUE
 ) -> tuple[Document, Invalid | None]:
     headers = {name: _text(value) for name, value in record.headers}
     document: Document = {"key": _text(record.key), "headers": headers}
@@ -219,8 +221,10 @@ def _document(
         check_readable(record, most_bytes)
     except Invalid as problem:
         return document, problem
+    text = record.text
+    decoder = skimmer if text.startswith(b"{") else ANY_VALUE
     try:
-        document["value"] = None if record.value is None else parse(record.text, ANY_VALUE)
+        document["value"] = None if record.value is None else parse(text, decoder)
     except Invalid as problem:
         return document, why_unreadable(record, problem)
     return document, None

@@ -1,4 +1,4 @@
-"""An arrival as it is stored: in an inbox on its way to its home, or queued or held there.
+"""The msgpack in a packed arrival (`packed.py`).
 
 Field order is the format. A later release may add fields, with defaults, at the end.
 """
@@ -11,6 +11,21 @@ from ..records import Headers
 
 # Topic, origin, offset, time, key, value, headers, and who set that time.
 _Record = tuple[str, str, int, int, bytes | None, bytes | None, Headers, int | bool]
+
+
+class Route(Struct, array_like=True, forbid_unknown_fields=True, gc=False):
+    """What an arrival has in common with many others."""
+
+    topic: str
+    origin: str
+    node_id: str
+    type: str | None
+    name: str | None
+    status: EventStatus
+    version: int
+    revision: int
+    input: InputKey | None
+    ordinal: int
 
 
 class _Forward(Struct, array_like=True, tag_field="format", forbid_unknown_fields=True, gc=False):
@@ -27,8 +42,8 @@ class _Forward(Struct, array_like=True, tag_field="format", forbid_unknown_field
     end: int
 
 
-class ShortForward(_Forward, tag=2):
-    """The rest is as `Arrival` has it. Most need no more fields, and are written without them."""
+class Forward(_Forward, tag=2):
+    """The rest is as `Arrival` has it."""
 
     version: int
     input: InputKey | None
@@ -36,9 +51,6 @@ class ShortForward(_Forward, tag=2):
     definition: bytes | None
     ordinal: int
     revision: int
-
-
-class Forward(ShortForward, tag=2):
     terms: Terms | None = None
     # A payload that is no span of the value.
     picked: bytes | None = None
@@ -53,6 +65,7 @@ class _Format1(_Forward, tag=1):
 
 
 encode_forward = msgpack.Encoder().encode
+decode_route = msgpack.Decoder(Route).decode
 decode_forward = msgpack.Decoder(Forward | _Format1).decode
 
 

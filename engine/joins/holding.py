@@ -8,9 +8,10 @@ time, and takes its turn when all that came before has been seen.
 from ..records import BY_READER
 from ..state import due_at
 from ..step import Step
-from .arrivals import Arrival, pack
+from .arrivals import Arrival
 from .cache import JoinCache
 from .join import Held
+from .packed import pack
 from .stored import held_key
 
 

@@ -12,8 +12,9 @@ from ..nodes.catalog import Catalog
 from ..nodes.inputs import RANKS
 from ..queues import IN_TURN
 from ..records import Output, Record, header
-from .arrivals import Arrival, arrival_in, invalid_event, read_arrival
+from .arrivals import Arrival, invalid_event, read_arrival
 from .bound import read_bound
+from .packed import arrival_in
 from .ties import order_tied, partition_key, tie_of
 
 # What a record takes in memory besides its bytes.

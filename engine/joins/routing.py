@@ -10,9 +10,10 @@ from ..queues import enqueue, queue_index
 from ..records import BY_BROKER, BY_PRODUCER, BY_READER, home
 from ..step import Step
 from ..timekeeper import Timekeeper
-from .arrivals import Arrival, move, pack
+from .arrivals import Arrival, move
 from .bound import Present
 from .cache import JoinCache
+from .packed import pack
 from .slots import NodeView
 from .ties import partition_key, sort_key
 
@@ -77,7 +78,7 @@ class Router:
         if arrived.came_by == _QUEUE:
             self._cache.count_event(arrived, -1)
         elif not arrived.is_at_once:
-            size = len(message := pack(arrived))
+            size = len(message := pack(arrived, step.scratch()))
             if arrived.shard == step.shard:
                 self._queue(arrived, message)
             else:

@@ -14,9 +14,10 @@ from ..records import Output, Record
 from ..state import DUE_BYTES, END_OF_TIME_MS, time_of
 from ..step import FULL_STEP_BYTES, DueEntry, Loads, Migration, Queued, Step
 from ..timekeeper import UNBOUND, Timekeeper
-from .arrivals import Arrival, arrival_in, invalid_event, read_arrival, unpack
+from .arrivals import Arrival, invalid_event, read_arrival
 from .bound import read_bound
 from .machine import Machine
+from .packed import arrival_in, unpack
 from .routing import Router
 from .slots import Slot
 from .stored import is_slot_key, is_timer_key, node_of, parts_of, waiting_index

@@ -14,7 +14,8 @@ from ..nodes.graph import Chains
 from ..nodes.inputs import RANKS
 from ..queues import begin_key, moment_in
 from ..step import Queued
-from .arrivals import Arrival, unpack
+from .arrivals import Arrival
+from .packed import unpack
 
 # All that counts of an event: its chain, its execution, its partition and the rank of its kind.
 Tie = tuple[str, bytes, str, int]

@@ -31,7 +31,7 @@ def for_waiting(
 ) -> list[Instead] | None:
     """None if a join on this version takes the arrival as it was read."""
     key = arrived.input
-    if key is None:
+    if key is None or (plan.version == arrived.version and not arrived.is_offer):
         return None
     definition = plan.definitions.get(key)
     if definition is None:

@@ -13,10 +13,11 @@ from ..queues import IN_TURN
 from ..records import Record
 from ..state import DUE_BYTES, time_of
 from ..step import DueEntry, Loads, Step
-from .arrivals import Arrival, arrival_in, unpack
+from .arrivals import Arrival
 from .cache import JoinCache
 from .holding import stop_holding
 from .machine import Machine
+from .packed import arrival_in, unpack
 from .stored import is_timer_key, parts_of, slot_key, warning_key
 
 

@@ -15,6 +15,7 @@ from ...schemas.topics import Topics
 from .budget import BINDING_STEPS, Budget
 from .inputs import InputKey
 from .paths import Document, Path
+from .skimming import Fields
 from .timing import TIME_WORDS, Timing
 
 
@@ -98,6 +99,13 @@ class Binding:
         """That of a path which gives a join its count or its list."""
         path = self._branches or self._count
         return None if path is None else path.field
+
+    def fields_read(self) -> list[Fields]:
+        """For each of its paths."""
+        own = [self._id, self._time, self._payload, self._status, self._name, self._index]
+        own += [self._count, self._branches, self._deadline, self._attempt]
+        own += [path for path, _ in self._where]
+        return [path.fields_read for path in own if path is not None]
 
     def wants(self, record: Document, budget: Budget) -> bool:
         """A key or a value that cannot be read is not in the record, and cannot rule it out."""

@@ -16,6 +16,7 @@ from ...schemas.times import parse_moment
 from .budget import Budget, Outgrown
 from .calls import kind_of
 from .expressions import Expression, ExpressionFailed
+from .skimming import fields_in
 
 Document = dict[str, Any]
 
@@ -28,8 +29,10 @@ class Path:
         self._expression = Expression(text, field, is_name=is_name)
         self.shown = text.strip()[:200]
         self.field = field
+        paths = self._expression.paths()
+        self.fields_read = fields_in(paths)
         # With `@` or `*`, it looks at the whole record without naming a part.
-        starts = {path[:1] for path in self._expression.paths()}
+        starts = {path[:1] for path in paths}
         self.parts_read = [part for part in ("key", "value") if starts & {(), (part,)}]
 
     def execution(self, record: Document, budget: Budget) -> str:

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from ...schemas.jsontext import ANY_VALUE
 from .bindings import Binding
 from .inputs import RANKS, InputKey
 from .ordering import Ordering
+from .skimming import skimmer_for
 from .timing import Timing
 
 
@@ -93,6 +95,8 @@ class Subscription:
         self.takes_turns = True
         # Its node was no further back than this when the input was added.
         self.began_ms = 0
+        # Decodes as much of a value as any definition in force on its topic looks at.
+        self.skimmer = ANY_VALUE
 
     def put_in_force(self, old: list[Binding]) -> None:
         current = {binding.definition for binding in self.current}
@@ -143,6 +147,11 @@ class Subscriptions:
             subscription.put_in_force(list(old[subscription].values()))
             self.by_topic.setdefault(subscription.topic, []).append(subscription)
             self._by_node.setdefault(subscription.node_id, []).append(subscription)
+        for readers in self.by_topic.values():
+            bindings = [binding for own in readers for binding in own.current + own.old]
+            skimmer = skimmer_for(own for binding in bindings for own in binding.fields_read())
+            for subscription in readers:
+                subscription.skimmer = skimmer
         # For each topic, the last revision that added a reader to it.
         self.revisions = {t: max(s.revision for s in own) for t, own in self.by_topic.items()}
         # For each topic, when the first of its readers began; and those with one that 0.1 wrote.

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ...backends.checkpoint import CHECKPOINT_KEY, decode_checkpoint
 from ...backends.kafka.broker import KafkaBroker
 from ...backends.ports import Partition, Restoring, StateView
-from ...engine.joins.arrivals import unpack
+from ...engine.joins.packed import unpack
 from ...engine.joins.stored import held_index
 from ...engine.parking import parked_index
 from ...engine.queues import queue_index

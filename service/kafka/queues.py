@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from ...backends.ports import StateView
 from ...backends.views import Views, load_all
-from ...engine.joins.arrivals import unpack
+from ...engine.joins.packed import unpack
 from ...engine.joins.stored import decode_slot, held_index, slot_key
 from ...engine.queues import count_in, decode_run, queue_index, size_in, subject_in
 from ...engine.state import DUE_BYTES, due_at, time_of, ttl_key

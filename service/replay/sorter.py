@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 from operator import attrgetter
 
-from ...engine.joins.arrivals import pack
+from ...engine.joins.packed import pack
 from ...engine.joins.past import Past, size_of
 from ...engine.queues import IN_TURN
 from ...engine.records import Record

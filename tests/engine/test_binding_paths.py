@@ -2,8 +2,8 @@
 
 import pytest
 
-from fanin.engine.joins.arrivals import pack, unpack
 from fanin.engine.joins.bound import read_bound
+from fanin.engine.joins.packed import pack, unpack
 from fanin.engine.nodes.catalog import Catalog, Write
 from fanin.engine.nodes.changes import define
 from fanin.engine.records import header
@@ -216,3 +216,26 @@ def test_a_recipe_that_could_not_work_is_refused(fields, field):
     with pytest.raises(Invalid) as refusal:
         catalog_of(fields)
     assert refusal.value.field == field
+
+
+@pytest.mark.parametrize(
+    ("path", "found"),
+    [
+        ("value.id", 1),
+        ('value."größe"', 2),
+        ("value.inner.id", 3),
+        ("not_null(value.none, value.inner).id", 3),
+        ("value | id", 1),
+        ("(value || key).id", 1),
+        ("[value][0].id", 1),
+        ("length(keys(value))", 4),
+        ("length(value.*)", 4),
+        ("*.id | [0]", 1),
+        ("@.value.list[?id > `4`].id | [0]", 5),
+    ],
+)
+def test_a_path_finds_its_field_though_only_some_are_decoded(path, found):
+    value = '{"\\u0069d":1,"größe":2,"inner":{"id":3},"list":[{"id":4},{"id":5}]}'.encode()
+    joins = Joins(node(inputs=[{"nodeId": "A", "topic": "t", "executionIdFrom": path}]))
+    assert joins.send(value, topic="t").results[0]["executionId"] == str(found)
+    assert joins.send(value.replace(b'"id":4', b'"id":04'), topic="t").reasons == ["invalid_event"]

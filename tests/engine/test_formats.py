@@ -5,8 +5,8 @@ import json
 import pytest
 
 from fanin.client.testing import Driver
-from fanin.engine.joins.arrivals import pack, unpack
 from fanin.engine.joins.bound import read_bound
+from fanin.engine.joins.packed import pack, unpack
 from fanin.engine.serdes.decoding import decode_records
 from fanin.engine.step import FULL_STEP_BYTES
 from fanin.schemas.errors import Invalid

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fanin.backends.checkpoint import decode_checkpoint
 from fanin.engine.accumulator.stored import decode_message
-from fanin.engine.joins.arrivals import unpack
+from fanin.engine.joins.packed import unpack
 from fanin.schemas.jsontext import dumps, loads
 from fanin.service.embedded.core import Core
 from tests.commands import apply, on_key, stop

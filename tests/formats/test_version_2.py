@@ -5,8 +5,8 @@ from librt.strings import BytesWriter
 
 from fanin.backends.checkpoint import decode_checkpoint, encode_checkpoint
 from fanin.engine import parking
-from fanin.engine.joins.arrivals import unpack
 from fanin.engine.joins.markers import decode_marker, encode_marker
+from fanin.engine.joins.packed import unpack
 from fanin.engine.joins.stored import decode_census_entry
 from fanin.engine.local import MemoryStore, run_step
 from fanin.engine.records import home, home_hint
