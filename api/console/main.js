@@ -1,16 +1,15 @@
 // Signs in, and then shows the view that the address names.
 
 import { Dialogs } from "./forms/dialog.js";
-import { api } from "./lib/api.js";
 import { health, isCutOff, watchHealth } from "./lib/health.js";
 import { endSession, session } from "./lib/http.js";
 import { useScrollMemory } from "./lib/memory.js";
-import { nodes } from "./lib/nodes.js";
+import { loadNodes, nodes } from "./lib/nodes.js";
 import { Button, Toasts, Trouble } from "./lib/parts.js";
 import { usePoll } from "./lib/poll.js";
 import { go, href, route } from "./lib/routes.js";
 import { clockTime } from "./lib/times.js";
-import { classes, html, render, useEffect, useLayoutEffect, useRef, useStore } from "./lib/ui.js";
+import { classes, html, render, useEffect, useRef, useStore } from "./lib/ui.js";
 import { sentence } from "./lib/words.js";
 import { DeadLettersView } from "./views/dead-letters.js";
 import { JoinView } from "./views/join.js";
@@ -78,10 +77,7 @@ function Console() {
   useEffect(() => void watchHealth(), []);
   useScrollMemory(main, "page");
   useStore(nodes);
-  const loading = usePoll("nodes", api.nodes, NODES_POLL_MS);
-  useLayoutEffect(() => {
-    if (loading.data) nodes.set(new Map(loading.data.map((node) => [node._id, node])));
-  }, [loading.data]);
+  const loading = usePoll("nodes", loadNodes, NODES_POLL_MS);
 
   const shown = VIEWS.get(name) ?? VIEWS.get("");
   return html`

@@ -49,8 +49,9 @@ def test_an_event_that_is_not_used_says_what_became_of_it(console, api, name):
 
     console.press("Cancel")
     send(api, event("B", name, name))
+    join_of(api, name, name, "ended")
     console.press("Cancel join")
-    expect(console.alert).to_have_text("Not used (late): the join had already ended: merged.")
+    expect(console.alert).to_have_text("Not sent: the join had already ended: merged.")
     console.press("Close")
     console.press("Send event")
     console.press("Send")
@@ -62,14 +63,22 @@ def test_a_missing_branch_starts_from_its_own_misspelt_event(console, api, name)
     create(api, node(name, ["payment", "inventory", "fraud"]))
     stray = json.dumps(event("inventroy", name, name))[:-1] + f',"payload":{EXACT}}}'
     api.post("/api/events", content=stray).raise_for_status()
-    send(api, event("payment", name, name))
+    send(
+        api,
+        event("payment", name, name),
+        event("carrier", name, "typo", status="failure", payload=1),
+    )
     console.visit("join", node=name, execution=name)
 
     console.logged("fraud").get_by_role("button").click()
     expect(console.field("Take the payload from")).to_contain_text("inventroy")
     expect(console.field("Payload")).to_have_value("")
-    console.submit("Send")
+    console.submit("Close")
     console.logged("inventory").get_by_role("button").click()
+    console.submit("Send")
+    expect(console.verdict).to_contain_text("Waiting for fraud.")
+    console.press("Send…")
+    expect(console.field("Payload")).to_have_value("")
     console.submit("Send")
     expect(console.verdict).to_contain_text("Merged")
     assert f'"payload":{EXACT}' in api.get(f"{NODES}/{name}/executions/{name}").text
@@ -82,6 +91,7 @@ def test_a_missing_branch_of_an_open_node_is_sent_as_its_join_goes(console, api,
         "names": event("part-2", "names", name),
         "positions": event(1, "positions", name),
         "both": event(0, "both", name, nodeId="page"),
+        "count": event(None, "count", name, type="open", expectedBranchCount=1),
         "list": event(None, "list", name, type="open", expectedBranches=["ams"]),
     }
     send(api, *firsts.values())
@@ -91,6 +101,7 @@ def test_a_missing_branch_of_an_open_node_is_sent_as_its_join_goes(console, api,
         console.press("Send…")
         console.submit("Send")
         expect(console.verdict).to_contain_text("Merged")
+    assert join_of(api, name, "count", "ended")["result"]["branches"][0]["webhookId"] is None
 
 
 @embedded_only

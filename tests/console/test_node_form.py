@@ -223,29 +223,56 @@ def test_a_filled_form_outlasts_escape_back_and_a_conflict(console, page, api, n
     assert (saved["timeoutSeconds"], saved["failFast"]) == (420, False)
 
 
+def lose_answer(console, action, *, arrives=True):
+    """The form is closed while it waits, and comes back to say so."""
+    held, page = [], console.page
+
+    def hold(route):
+        route.fallback() if held or route.request.method == "GET" else held.append(route)
+
+    page.route(re.compile(r"/api/merge-nodes(/\w+)?$"), hold)
+    with page.expect_request(lambda request: request.method != "GET"):
+        console.press(action)
+    console.press("Close")
+    expect(console.dialog).to_have_count(0)
+    if arrives:
+        held[0].fetch()
+    held[0].abort()
+    expect(console.alert).to_contain_text("may or may not be saved")
+
+
 @embedded_only
 @pytest.mark.parametrize("action", ["Create", "Save"])
-def test_a_save_whose_answer_is_lost_is_shown_and_made_once(console, page, api, name, action):
+def test_after_a_lost_answer_one_node_is_as_the_form_has_it(console, api, name, action):
     if action == "Create":
         console.new_node(name, "A", "B")
     else:
         create(api, node(name))
         console.edit(name)
-    console.fill({"Timeout": "7m"})
-    held = []
-    is_write = re.compile(rf"/api/merge-nodes(/{name})?$")
-    page.route(
-        is_write, lambda r: r.fallback() if held or r.request.method == "GET" else held.append(r)
-    )
-    with page.expect_request(lambda request: request.method != "GET"):
-        console.press(action)
-    console.press("Close")
-    expect(console.dialog).to_have_count(0)
-
-    held[0].fetch()
-    held[0].abort()
-    expect(console.alert).to_contain_text("may or may not be saved")
+    console.fill({"Timeout": "1 h 30 min", "Failures allowed": "1"})
+    lose_answer(console, action)
+    console.fill({"Failures allowed": "0"})
     console.submit(action)
-    made = [own for own in api.get(NODES).json() if own["name"] == name]
-    versions = [(own["version"], own["timeoutSeconds"]) for own in made]
-    assert versions == [(1 if action == "Create" else 2, 420)]
+    (made,) = [own for own in api.get(NODES).json() if own["name"] == name]
+    assert (made["timeoutSeconds"], made["maxFailures"]) == (5400, 0)
+
+
+@embedded_only
+def test_after_a_lost_request_nobody_elses_work_is_taken_for_ones_own(console, api, name):
+    console.new_node(name, "mine", "B")
+    lose_answer(console, "Create", arrives=False)
+    create(api, node(name))
+    console.press("Create")
+    expect(console.alert).to_contain_text("there is already a node")
+    console.press("Close")
+    console.press("Discard")
+
+    console.edit(name)
+    console.field("Mode").select_option(index=1)
+    lose_answer(console, "Save", arrives=False)
+    api.patch(f"{NODES}/{name}", json={"maxFailures": 1}).raise_for_status()
+    console.press("Save")
+    expect(console.alert).to_contain_text("replaces their maxFailures with yours")
+    console.submit("Save")
+    saved = stored(api, name)
+    assert (saved["mode"], saved["maxFailures"], saved["version"]) == ("first", 0, 3)

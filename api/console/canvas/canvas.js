@@ -4,7 +4,7 @@ import { stringify } from "../lib/json.js";
 import { recall, remember, useScrollMemory } from "../lib/memory.js";
 import { isChained } from "../lib/nodes.js";
 import { Button } from "../lib/parts.js";
-import { html, useLayoutEffect, useMemo, useRef, useState } from "../lib/ui.js";
+import { html, useLayoutEffect, useListener, useMemo, useRef, useState } from "../lib/ui.js";
 import { NodeCard } from "./card.js";
 import { automaticLayout, boundsOf, settle } from "./layout.js";
 import { CardLines, ChainLine, measure } from "./lines.js";
@@ -12,8 +12,8 @@ import { CardLines, ChainLine, measure } from "./lines.js";
 const MARGIN_PX = 32;
 const DRAG_FROM_PX = 4;
 const ZOOM_STEP = 1.25;
-const [LEAST_ZOOM, MOST_ZOOM] = [0.2, 2];
-// Where all would be too small to read, it is better to scroll.
+const [LEAST_ZOOM, MOST_ZOOM] = [0.05, 2];
+// Unless it is asked for, it is better to scroll than to show all too small to read.
 const [LEAST_FITTED_ZOOM, MOST_FITTED_ZOOM] = [0.6, 1.1];
 
 const clamp = (value, least, most) => Math.max(least, Math.min(value, most));
@@ -61,18 +61,24 @@ function useLayout(plane, positions) {
 /** The zoom, and the room to the left and above that centres a small graph. */
 function useFrame(scroller, bounds, cards) {
   const [frame, setFrame] = useState(() => recall("frame"));
+  const [windowPx, setWindowPx] = useState(innerWidth);
+  useListener(window, "resize", () => setWindowPx(innerWidth));
+  // It is fitted again when either of these changes.
+  const fitted = `${cards} ${windowPx}`;
   function change(next) {
     remember("frame", next);
     setFrame(next);
   }
-  function fit() {
+  function fit(leastZoom) {
     const [across, down] = [scroller.current.clientWidth, scroller.current.clientHeight];
     const whole = Math.min((across - 2 * MARGIN_PX) / bounds.width, (down - 2 * MARGIN_PX) / bounds.height);
-    const zoom = clamp(whole, LEAST_FITTED_ZOOM, MOST_FITTED_ZOOM);
+    const zoom = clamp(whole, leastZoom, MOST_FITTED_ZOOM);
     const room = (outer, inner) => Math.max((outer - inner * zoom) / 2, MARGIN_PX);
-    change({ zoom, left: room(across, bounds.width), top: room(down, bounds.height), cards });
+    change({ zoom, left: room(across, bounds.width), top: room(down, bounds.height), fitted });
   }
-  useLayoutEffect(() => void (cards && cards !== frame?.cards && fit()), [cards]);
+  useLayoutEffect(() => {
+    if (cards && fitted !== frame?.fitted) fit(LEAST_FITTED_ZOOM);
+  }, [fitted]);
   const zoomBy = (factor) => change({ ...frame, zoom: clamp(frame.zoom * factor, LEAST_ZOOM, MOST_ZOOM) });
   return { zoom: 1, left: 0, top: 0, ...frame, fit, zoomBy };
 }
@@ -157,7 +163,7 @@ export function Canvas({ nodes, positions, cardOf, chosen, onChoose, onMove }) {
     <div class="zoom">
       <${Button} aria-label="Zoom out" onClick=${() => zoomBy(1 / ZOOM_STEP)}>−<//>
       <${Button} aria-label="Zoom in" onClick=${() => zoomBy(ZOOM_STEP)}>+<//>
-      <${Button} onClick=${fit}>Fit<//>
+      <${Button} onClick=${() => fit(LEAST_ZOOM)}>Fit<//>
     </div>
   </div>`;
 }

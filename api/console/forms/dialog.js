@@ -32,7 +32,8 @@ function placed(dialog, { field = "", message }) {
     .filter((own) => field?.startsWith(own) && /^($|[.[])/.test(field.slice(own.length)))
     .sort((one, other) => other.length - one.length);
   const isNamed = path && message.startsWith(path);
-  return { path, message: isNamed ? message.slice(path.length).replace(/^(: |\.)/, "") : message };
+  const rest = isNamed ? message.slice(path.length).replace(/^(: |\.)/, "") : message;
+  return { path, message: rest.replace(/^\[(\d+)\]/, (_, place) => `item ${Number(place) + 1}`) };
 }
 
 function reveal(dialog, path) {

@@ -1,10 +1,10 @@
 // The forms that send one event: a branch or an `open`, a cancel, and a release.
 
 import { api } from "../lib/api.js";
-import { Select } from "../lib/filters.js";
+import { Select, asChoices } from "../lib/filters.js";
 import { STATUSES, bindingsIn, inputName } from "../lib/nodes.js";
 import { toast } from "../lib/parts.js";
-import { go } from "../lib/routes.js";
+import { go, route } from "../lib/routes.js";
 import { html, useState } from "../lib/ui.js";
 import { inWords } from "../lib/words.js";
 import { Dialog, openDialog } from "./dialog.js";
@@ -27,28 +27,31 @@ const ENDINGS = {
     done: "The join is released",
   },
 };
-const asChoices = (words) => words.map((word) => [word, word]);
 const TYPES = [
   ["branch", "branch: one has finished"],
   ["open", "open: the join begins"],
 ];
+
+function firstFree(from, isTaken) {
+  let number = from;
+  while (isTaken(number)) number += 1;
+  return number;
+}
 
 /** How the next event is to name its branch. One join goes by names or by positions, never both. */
 function addressOf(node, join, branch = join?.missingBranches?.[0]) {
   const name = branch?.webhookId ?? node.inputNodes[0]?.nodeId;
   if (name) return { nodeId: name };
   const heard = [...(join?.branches ?? []), ...(join?.pendingBranches ?? [])];
-  const byPosition = heard.length
-    ? join.byPosition
-    : bindingsIn(node.branchesOn).some((binding) => binding.branchIndexFrom);
-  const unused = (isTaken, next = 0) => (isTaken(next) ? unused(isTaken, next + 1) : next);
-  if (byPosition) {
+  const bindings = bindingsIn(node.branchesOn);
+  const isBoundByPosition = bindings.some((binding) => binding.branchIndexFrom);
+  if (heard.length ? join.byPosition : bindings.length ? isBoundByPosition : branch) {
     const taken = new Set(join?.branches.map((own) => own.branchIndex));
-    return { branchIndex: branch?.branchIndex ?? unused((own) => taken.has(own)) };
+    return { branchIndex: branch?.branchIndex ?? firstFree(0, (own) => taken.has(own)) };
   }
   const names = new Set(heard.map((own) => own.webhookId));
-  const pending = join?.pendingBranches?.[0]?.webhookId;
-  return { nodeId: pending ?? `part-${unused((own) => names.has(`part-${own}`), names.size + 1)}` };
+  const number = firstFree(names.size + 1, (own) => names.has(`part-${own}`));
+  return { nodeId: join?.pendingBranches?.[0]?.webhookId ?? `part-${number}` };
 }
 
 const fromStray = (stray) => ({
@@ -81,7 +84,10 @@ const BranchFields = ({ node }) => html`
       />`
     : html`
         <${TextField} path="nodeId" label="Branch" />
-        <${NumberField} path="branchIndex" label="Or its position" placeholder="From 0" />
+        <${NumberField}
+          path="branchIndex" label="Or its position" placeholder="From 0"
+          hint="All of a join's events must have one, or none."
+        />
       `}
   <${ChoiceField} path="status" label="Status" choices=${asChoices([...STATUSES, "pending"])} />
 `;
@@ -100,9 +106,11 @@ function EventForm({ node, executionId, address, strays, stray, onSend }) {
   async function onSubmit(values, say) {
     const { nodeId, branchIndex, status, deadline, attempt, expectedBranches, ...rest } = values;
     const own = isBranch ? { nodeId, branchIndex, status } : { deadline, attempt, expectedBranches };
+    const { visit } = route.value;
     onSend?.(rest.executionId);
     await sendEvent({ mergeNodeId: node._id, ...own, ...rest }, say, "The join has taken the event");
-    go("join", { node: node._id, execution: rest.executionId });
+    // Whoever has gone elsewhere meanwhile is left there.
+    if (visit === route.value.visit) go("join", { node: node._id, execution: rest.executionId });
   }
   return html`<${Dialog} form=${form} title="Send an event to ${node.name}" action="Send" onSubmit=${onSubmit}>
     <div class="grid">
@@ -120,43 +128,59 @@ function EventForm({ node, executionId, address, strays, stray, onSend }) {
   <//>`;
 }
 
-const notOpened = (problem) => toast(`The form cannot be opened: ${problem.message}`, "bad");
+let isOpening = false;
 
-/** `branch` is a missing one to report. The dead letters are asked for now, so that none is missed. */
-export async function openEventForm(node, executionId, join, branch, onSend) {
+/** `load` gives the form's properties. A second click while it is at that opens no second form. */
+async function openAfter(load) {
+  if (isOpening) return;
+  isOpening = true;
   try {
-    const strays = straysAmong(await api.rejected(executionId), node._id);
-    const address = addressOf(node, join, branch);
-    const missing = (join?.missingBranches ?? []).slice(0, MOST_COMPARED);
-    const names = missing.map((own) => own.webhookId ?? "");
-    const stray = likeliest(strays, address.nodeId ?? "", names);
-    openDialog(EventForm, { node, executionId, address, strays, stray, onSend });
+    openDialog(EventForm, await load());
   } catch (problem) {
-    notOpened(problem);
+    toast(`The form cannot be opened: ${problem.message}`, "bad");
+  } finally {
+    isOpening = false;
   }
 }
+
+/** The dead letters are asked for now, so that none is missed. */
+async function startOf(node, executionId, join, branch) {
+  const strays = straysAmong(await api.rejected(executionId), node._id);
+  const address = addressOf(node, join, branch);
+  const names = (branches = []) => branches.slice(0, MOST_COMPARED).map((own) => own.webhookId ?? "");
+  const stray = likeliest(strays, address.nodeId ?? "", names(join?.branches), names(join?.missingBranches));
+  return { node, executionId, address, strays, stray };
+}
+
+/** `join` has the branches so far, if there is one. `branch` is a missing one to report. */
+export const openEventForm = (...given) => openAfter(() => startOf(...given));
 
 /** Test events go to one execution until its join has ended, so that they meet. */
-export async function openTestForm(node) {
-  const key = `fanin.test.${node._id}`;
-  const last = sessionStorage.getItem(key);
-  try {
+export const openTestForm = (node) =>
+  openAfter(async () => {
+    const key = `fanin.test.${node._id}`;
+    const last = sessionStorage.getItem(key);
     const join = last && (await api.join(node._id, last));
-    const isOpen = last && join?.state !== "ended";
-    const executionId = isOpen ? last : `test-${Date.now().toString(36)}`;
+    const goesOn = last && join?.state !== "ended";
+    const executionId = goesOn ? last : `test-${Date.now().toString(36)}`;
     const onSend = (sent) => sessionStorage.setItem(key, sent);
-    await openEventForm(node, executionId, isOpen ? join : null, undefined, onSend);
-  } catch (problem) {
-    notOpened(problem);
-  }
-}
+    return { ...(await startOf(node, executionId, goesOn ? join : null)), onSend };
+  });
 
 /** `type` is "cancel" or "release". */
 export function EndingForm({ type, mergeNodeId, executionId }) {
   const { action, tone, effect, done } = ENDINGS[type];
+  async function onSubmit(_, say) {
+    // Where the id is free again, a cancel would open another join, and end that.
+    const join = await api.join(mergeNodeId, executionId);
+    if (join?.state !== "waiting") {
+      throw new Error(`not sent: the join had already ended${join ? `: ${inWords(join.outcome)}` : ""}`);
+    }
+    await sendEvent({ mergeNodeId, executionId, type }, say, done);
+  }
   return html`<${Dialog}
     form=${useForm({})} title="${action} ${executionId}?" action=${action} tone=${tone}
-    onSubmit=${(_, say) => sendEvent({ mergeNodeId, executionId, type }, say, done)}
+    onSubmit=${onSubmit}
   >
     <p>${effect} This cannot be undone.</p>
   <//>`;

@@ -3,8 +3,8 @@
 import { Select } from "../lib/filters.js";
 import { Raw, asText, stringify } from "../lib/json.js";
 import { Button, useFirst } from "../lib/parts.js";
-import { shortDuration } from "../lib/times.js";
-import { classes, html, useContext, useId, useState } from "../lib/ui.js";
+import { secondsIn, shortDuration } from "../lib/times.js";
+import { classes, html, useContext, useId, useRef, useState } from "../lib/ui.js";
 import { inWords } from "../lib/words.js";
 import { FormContext, useEntry, useValue } from "./draft.js";
 
@@ -82,8 +82,11 @@ export const numeric = (text) =>
 
 export const NumberField = (props) => html`<${TextField} convert=${numeric} ...${props} />`;
 
-export const DurationField = ({ inDays, ...props }) =>
-  html`<${NumberField} show=${(total) => shortDuration(total, inDays)} ...${props} />`;
+export function DurationField({ inDays = true, ...props }) {
+  const convert = (text) => secondsIn(text, inDays) ?? numeric(text);
+  const show = (total) => shortDuration(total, inDays);
+  return html`<${TextField} show=${show} convert=${convert} ...${props} />`;
+}
 
 export const splitList = (text) => text.split(/[,;]/).map((item) => item.trim()).filter(Boolean);
 
@@ -210,18 +213,26 @@ function Item({ path, what, onRemove, children }) {
  */
 export function ItemsField({ path, what, Fields, blanks, ...group }) {
   const [items, setItems] = useValue(path);
-  const [shown, more] = useFirst(items, ITEMS_AT_ONCE);
+  const [first, more] = useFirst(items, ITEMS_AT_ONCE);
+  const [lastGivenKey] = useState(lastKey);
+  const adders = useRef(null);
+  function remove(place) {
+    setItems(items.toSpliced(place, 1));
+    // The button that has the focus is about to go.
+    adders.current.lastElementChild.focus({ preventScroll: true });
+  }
   const item = ({ itemKey }, place) =>
+    (place < first.length || itemKey > lastGivenKey) &&
     html`<${Item}
       key=${itemKey} path="${path}[${place}]" what=${what}
-      onRemove=${() => setItems(items.toSpliced(place, 1))}
+      onRemove=${() => remove(place)}
     >
       <${Fields} path="${path}[${place}]" />
     <//>`;
   const adder = ([label, blank]) =>
     html`<${Button} onClick=${() => setItems([...items, keyed(blank)])}>${label}<//>`;
   return html`<${Group} ...${group} path=${path}>
-    ${shown.map(item)}
-    <div class="tools">${more}${Object.entries(blanks).map(adder)}</div>
+    ${items.map(item)}
+    <div class="tools" ref=${adders}>${more}${Object.entries(blanks).map(adder)}</div>
   <//>`;
 }

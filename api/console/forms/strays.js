@@ -39,13 +39,17 @@ function editsBetween(one, other) {
   return row.at(-1);
 }
 
-/** The one that was most likely meant for the branch `name`, of those that are `missing`. */
-export function likeliest(strays, name, missing) {
+/** The one that was most likely meant for the branch `name`. The join has also `heard` and `missing`. */
+export function likeliest(strays, name, heard, missing) {
   const edits = (stray, own) =>
     editsBetween((stray.name ?? "").trim().toLowerCase(), own.toLowerCase());
-  const isFor = (stray) =>
-    edits(stray, name) <= Math.max(name.length * SLIPS_PER_CHARACTER, 1) &&
-    missing.every((other) => edits(stray, other) >= edits(stray, name));
-  const [nearest] = strays.filter(isFor).sort((one, other) => edits(one, name) - edits(other, name));
-  return nearest ?? (strays.length === 1 && missing.length === 1 ? strays[0] : undefined);
+  const isSlip = (stray, own) => edits(stray, own) <= Math.round(own.length * SLIPS_PER_CHARACTER);
+  const isAnothers = (stray) =>
+    [...heard, ...missing].some((own) => isSlip(stray, own) && edits(stray, own) < edits(stray, name));
+  const free = strays.filter((stray) => !isAnothers(stray));
+  const [nearest] = free.sort((one, other) => edits(one, name) - edits(other, name));
+  if (nearest && isSlip(nearest, name)) return nearest;
+  // However it is spelt, this very join's one unknown branch must be its one missing branch.
+  const unknown = free.filter(({ reason }) => reason === "unknown_branch");
+  return unknown.length === 1 && missing.length === 1 ? unknown[0] : undefined;
 }

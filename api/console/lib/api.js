@@ -28,10 +28,12 @@ const orNull = (asking) =>
 
 const asMap = async (asking) => new Map(Object.entries(await asking));
 
+/** Browsers resolve these within a path, however they are escaped. */
+export const isUnaskable = (id) => id === "." || id === "..";
+
 function segment(id) {
-  // Browsers resolve these within a path, however they are escaped.
-  if (id === "." || id === "..") {
-    throw new Problem({ detail: `a browser cannot ask for the id "${id}": use fanin inspect` });
+  if (isUnaskable(id)) {
+    throw new Problem({ detail: `a browser cannot ask for the id "${id}": use the fanin command` });
   }
   return encodeURIComponent(id);
 }
@@ -61,6 +63,10 @@ export const api = {
       headers: ifUnchanged(node),
       parse: WITH_TEMPLATES,
     }),
+  async tryNode(node) {
+    const options = { body: [node], query: { dryRun: true }, parse: WITH_TEMPLATES };
+    return (await request("PUT", "merge-nodes", options))[0];
+  },
   deleteNode: (node) => write("DELETE", nodePath(node._id), { headers: ifUnchanged(node) }),
   positions: () => asMap(get("positions")),
   place: (id, body) => write("PUT", `${nodePath(id)}/position`, { body }),

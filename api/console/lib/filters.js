@@ -1,10 +1,12 @@
 // The controls above a list. Each keeps its value in the address.
 
 import { nodeName, nodes } from "./nodes.js";
-import { filterBy, route } from "./routes.js";
+import { amend, filterBy, route } from "./routes.js";
 import { SPANS } from "./spans.js";
 import { iso } from "./times.js";
 import { html, useLayoutEffect, useState } from "./ui.js";
+
+export const asChoices = (words) => words.map((word) => [word, word]);
 
 /** `choices` are pairs of a value and its label. */
 export const Select = ({ choices, value, onChoose, ...props }) =>
@@ -59,7 +61,9 @@ export function SpanFilter({ span, any }) {
       <${TypedInput}
         type="datetime-local" step="1" value=${span.query[name]?.slice(0, 19)}
         onChange=${({ target }) => {
-          if (target.value || name === "until") filterBy({ [name]: target.value && `${target.value}Z` });
+          // Each key that is typed makes a change, and Back is not to undo them one by one.
+          const time = target.value && `${target.value}Z`;
+          if (time || name === "until") amend({ [name]: time, cursor: null });
         }}
       />
     </label>`;

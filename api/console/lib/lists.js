@@ -1,5 +1,6 @@
 // Tables that stay fresh, turn pages, and let rows be picked.
 
+import { health, isCutOff } from "./health.js";
 import { stringify } from "./json.js";
 import { Button, Trouble } from "./parts.js";
 import { usePoll } from "./poll.js";
@@ -59,6 +60,7 @@ export function useHeld(key, items, keyOf) {
 
 /** `columns` maps each heading to the function that makes its cell. */
 export function Table({ columns, rows, keyOf, whenEmpty, picking, bodyRef }) {
+  const whenAbsent = isCutOff(health.value) ? "This cannot be loaded now." : "Loading…";
   const cells = (row) =>
     Object.entries(columns).map(([name, cell]) => html`<td data-label=${name}>${cell(row)}</td>`);
   return html`<div class="card table">
@@ -77,7 +79,7 @@ export function Table({ columns, rows, keyOf, whenEmpty, picking, bodyRef }) {
         )}
       </tbody>
     </table>
-    ${!rows?.length && html`<p class="note">${rows ? whenEmpty : "Loading…"}</p>`}
+    ${!rows?.length && html`<p class="note">${rows ? whenEmpty : whenAbsent}</p>`}
   </div>`;
 }
 
@@ -109,15 +111,20 @@ function usePicking(key, rows = [], keyOf, pick) {
   };
 }
 
+/** A button that is off is not `disabled`, which would take the focus from it. */
 function Pager({ next }) {
   const { name, parameters, earlier } = route.value;
-  if (!parameters.cursor && !next) return null;
-  const turn = (cursor, before) => () => go(name, { ...parameters, cursor }, before);
+  const { cursor: here } = parameters;
+  if (!here && !next) return null;
+  const turn = (isOn, cursor, before) => ({
+    "aria-disabled": !isOn,
+    onClick: () => isOn && go(name, { ...parameters, cursor }, before),
+  });
   return html`<div class="tools pager">
-    <${Button} disabled=${!parameters.cursor} onClick=${turn(earlier.at(-1), earlier.slice(0, -1))}>
-      ${parameters.cursor && !earlier.length ? "First" : "Previous"}
+    <${Button} ...${turn(here, earlier.at(-1), earlier.slice(0, -1))}>
+      ${here && !earlier.length ? "First" : "Previous"}
     <//>
-    <${Button} disabled=${!next} onClick=${turn(next, [...earlier, parameters.cursor])}>Next<//>
+    <${Button} ...${turn(next, next, [...earlier, here])}>Next<//>
   </div>`;
 }
 

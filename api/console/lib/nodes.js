@@ -1,6 +1,7 @@
 // The present nodes, and how the console puts a node into words.
 
-import { duration } from "./times.js";
+import { api } from "./api.js";
+import { duration, shortDuration } from "./times.js";
 import { Store } from "./ui.js";
 import { counted } from "./words.js";
 
@@ -12,7 +13,28 @@ export const nodes = new Store(null);
 
 export const nodeName = (id) => nodes.value?.get(id)?.name ?? id;
 
-export const isDeleted = (id) => nodes.value?.has(id) === false;
+let [asked, answered] = [0, 0];
+
+export async function loadNodes() {
+  const turn = (asked += 1);
+  const loaded = await api.nodes();
+  // An earlier answer may come later.
+  if (turn < answered) return;
+  answered = turn;
+  nodes.set(new Map(loaded.map((node) => [node._id, node])));
+}
+
+const deleted = new Set();
+
+/** An id that is not among the nodes may be that of one which has only just been made. */
+export async function learnOf(ids) {
+  const unknown = ids.filter((id) => !nodes.value?.has(id) && !deleted.has(id));
+  if (unknown.length) await loadNodes();
+  for (const id of unknown) if (!nodes.value.has(id)) deleted.add(id);
+}
+
+/** As far as `learnOf` has found out. */
+export const isDeleted = (id) => deleted.has(id) && !nodes.value.has(id);
 
 export const isChained = (input) => input.nodeType.toLowerCase() === "merge-node";
 
@@ -54,6 +76,10 @@ export function timeoutOf({ timeoutSeconds, businessHours }) {
   const span = duration(timeoutSeconds * 1000, !businessHours);
   return businessHours ? `${span} of business hours` : span;
 }
+
+/** One of `warnAt`. Beside business hours, a day could mean 24 open hours or one working day. */
+export const momentOf = (moment, businessHours) =>
+  typeof moment === "number" ? shortDuration(moment, !businessHours) : moment;
 
 /** A node that states no conditions has one for each input. */
 export function conditionsOf(node) {

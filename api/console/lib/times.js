@@ -44,6 +44,15 @@ export function shortDuration(total, inDays = true) {
   return fitting ? `${total / fitting[1]}${fitting[0][0]}` : `${total}s`;
 }
 
+/** Reads what `duration` writes, and its like. Days are left for the API to judge unless `inDays`. */
+export function secondsIn(text, inDays) {
+  const sizes = { ms: 0.001, s: 1, m: 60, min: 60, h: 3600, ...(inDays && { d: 86_400 }) };
+  const parts = [...text.toLowerCase().matchAll(/ *(\d+(?:\.\d+)?) *([a-z]+)/gy)];
+  const isWhole = parts.map(([part]) => part).join("").length === text.length;
+  const total = parts.reduce((own, [, count, unit]) => own + count * sizes[unit], 0);
+  return isWhole && total >= 0 ? Math.round(total * 1000) / 1000 : undefined;
+}
+
 /** Such as "14:05", with as much of the date and the seconds as it takes. In UTC. */
 export function clockTime(ms) {
   const [date, time] = iso(ms).split("T");

@@ -13,9 +13,9 @@ export const sum = (numbers) => [...numbers].reduce((total, own) => total + own,
 export const sentence = (text) =>
   text.replace(/^./, (first) => first.toUpperCase()).replace(/(?<![.?])$/, ".");
 
-/** Such as "a, b and 7 more". `total` is for names that are only the first of so many. */
-export function listed(names, { total = names.length, type = "conjunction" } = {}) {
-  const shown = names.slice(0, MOST_NAMES);
+/** Such as "a, b and 7 more". `total` is for items that are only the first of so many. */
+export function listed(items, { nameOf = String, total = items.length, type } = {}) {
+  const shown = items.slice(0, MOST_NAMES).map((item) => nameOf(item));
   if (total > shown.length) shown.push(`${number(total - shown.length)} more`);
   return new Intl.ListFormat("en-GB", { type }).format(shown);
 }

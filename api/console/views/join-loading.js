@@ -2,10 +2,12 @@
 
 import { api } from "../lib/api.js";
 import { fillPage } from "../lib/lists.js";
+import { learnOf } from "../lib/nodes.js";
 
 /** A join as a lookup gave it, with its `node`. `before` spares asking for the same version again. */
 export async function withNode(nodeId, join, before) {
   if (!join?.nodeVersion) return { join, node: null };
+  await learnOf([nodeId]);
   const isKnown = before?.node?.version === join.nodeVersion;
   return { join, node: isKnown ? before.node : await api.nodeAt(nodeId, join.nodeVersion) };
 }
@@ -28,6 +30,7 @@ export async function loadJoin(nodeId, executionId, completed, before) {
   const present = await api.join(nodeId, executionId);
   if (completed && present?.result?.completedAt !== completed) {
     const past = before?.isPast ? before.join : await pastResult(nodeId, executionId, completed);
+    await learnOf([nodeId]);
     if (past) return { join: past, node: null, isPast: true, present };
   }
   return withNode(nodeId, present, before);

@@ -8,7 +8,6 @@ import { RelativeTime, now } from "../lib/times.js";
 import { html } from "../lib/ui.js";
 import { counted, eitherOf, listed, number } from "../lib/words.js";
 
-const NAMES_SHOWN = 5;
 const ENDED = {
   timed_out: "timed out",
   failed: "failed",
@@ -30,10 +29,8 @@ export const contentOf = (join) => ({
   ...(join.result ?? join),
 });
 
-function namesOf(node, branches, type) {
-  const names = branches.slice(0, NAMES_SHOWN).map((branch) => branchName(node, branch));
-  return listed(names, { total: branches.length, type });
-}
+const namesOf = (node, branches, type) =>
+  listed(branches, { nameOf: (branch) => branchName(node, branch), type });
 
 /** A chain's input has its node's result as its payload, and that says more than its status. */
 export function upstreamOutcome({ webhookId, payload }) {
@@ -49,7 +46,7 @@ function deeds(node, branches) {
     const name = outcome ? nodeName(branch.webhookId) : branchName(node, branch);
     return `${name} ${ENDED[outcome] ?? REPORTED[branch.status]}`;
   };
-  return listed(branches.slice(0, NAMES_SHOWN).map(deed), { total: branches.length });
+  return listed(branches, { nameOf: deed });
 }
 
 const withStatus = (branches, ...statuses) =>
@@ -75,9 +72,10 @@ function awaited(node, { missingBranches: missing, needs, awaitsOpen }) {
   return needs < missing.length ? `Waiting for ${number(needs)} of ${names}.` : `Waiting for ${names}.`;
 }
 
-function whyMerged(node, { branches, missingBranches, released }) {
+function whyMerged(node, { mode, branches, missingBranches, released }) {
   if (released) return `Released${missingBranches.length ? ` without ${namesOf(node, missingBranches)}` : ""}.`;
-  if (node?.mode === "conditions") {
+  if (mode === "conditions") {
+    if (!node) return `Merged on its conditions, after ${deeds(node, branches)}.`;
     const met = conditionsFor(node, branches).filter(({ isMet }) => isMet);
     return `Merged, as ${deeds(node, met.map(({ branch }) => branch))}.`;
   }
@@ -86,13 +84,14 @@ function whyMerged(node, { branches, missingBranches, released }) {
   return `Merged with ${namesOf(node, good) || "no branch that succeeded"}.${besides}`;
 }
 
-function whyFailed(node, { branches, error }) {
+function whyFailed(node, { mode, branches, error }) {
   if (error) return `Failed: ${error}.`;
-  if (node?.mode === "conditions") {
+  if (mode === "conditions") {
+    if (!node) return `Failed on its conditions, after ${deeds(node, branches)}.`;
     const unmet = conditionsFor(node, branches).filter(({ branch, isMet }) => branch && !isMet);
     const why = ({ branch, statuses }) =>
       `${deeds(node, [branch])}, but its condition is ${eitherOf(statuses)}`;
-    return `Failed: ${unmet.slice(0, NAMES_SHOWN).map(why).join("; ")}.`;
+    return `Failed: ${unmet.map(why).join("; ")}.`;
   }
   const selected = new Set(node?.selectedBranches);
   const mattering = branches.filter(({ webhookId }) => !selected.size || selected.has(webhookId));
@@ -130,7 +129,7 @@ export function summary(join, node) {
     case "cancelled":
       return `Cancelled${without}.`;
     default:
-      return "Skipped, as every branch was.";
+      return "Skipped, as every branch that it waited for was.";
   }
 }
 

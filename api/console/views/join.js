@@ -104,17 +104,21 @@ export function JoinView({ parameters: { node: nodeId = "", execution: execution
 
   const waits = join?.state === "waiting";
   const target = waits ? node : nodes.value?.get(nodeId);
-  const send = (branch) => openEventForm(target, executionId, waits ? join : null, branch);
+  // A result does not say whether an open node's join went by positions.
+  const sofar = waits ? join : target?.inputNodes.length ? join?.result : null;
+  const send = (branch) => openEventForm(target, executionId, sofar, branch);
   const onSend = can("write") && target && send;
   const hasTools = can("write") && joining.data && !(isPast && present);
+  // Another node may have been made under its id since.
+  const isGone = isDeleted(nodeId) || node?.createdAt < nodes.value?.get(nodeId)?.createdAt;
+  const name = isGone ? (node?.name ?? nodeId) : nodeName(nodeId);
   const about = html`
-    A join of ${isDeleted(nodeId) ? `${node?.name ?? nodeId}` : html`<${NodeLink} id=${nodeId} />`}
-    ${isDeleted(nodeId) && node && ", which has been deleted"} ·${" "}
+    A join of ${isGone ? `${name}, which has been deleted` : html`<${NodeLink} id=${nodeId} />`} ·${" "}
     <a href=${href("search", { execution: executionId })}>this execution on every node</a>
   `;
   const pastResults = href("results", { node: nodeId, execution: executionId, span: "7d" });
   return html`<${Page}
-    title=${executionId} subject=${nodeName(nodeId)} about=${about}
+    title=${executionId} subject=${name} about=${about}
     tools=${hasTools && html`<${Tools} ...${{ nodeId, executionId, join, onSend }} />`}
   >
     <${Trouble} polls=${[joining, rejecting]} />

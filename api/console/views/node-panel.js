@@ -9,11 +9,11 @@ import { api } from "../lib/api.js";
 import { can, health } from "../lib/health.js";
 import { Raw, stringify } from "../lib/json.js";
 import { fillPage, useHeld } from "../lib/lists.js";
-import { nodeName, rule, timeoutOf } from "../lib/nodes.js";
+import { momentOf, nodeName, rule, timeoutOf } from "../lib/nodes.js";
 import { Badge, Button, Facts, Json, Trouble } from "../lib/parts.js";
 import { usePoll } from "../lib/poll.js";
 import { href } from "../lib/routes.js";
-import { RelativeTime, shortDuration } from "../lib/times.js";
+import { RelativeTime } from "../lib/times.js";
 import { html, useLayoutEffect, useRef } from "../lib/ui.js";
 import { listed, number, queuedLabel } from "../lib/words.js";
 import { ResultLink, resultKey } from "./results.js";
@@ -22,7 +22,7 @@ const LATEST_RESULTS = 30;
 
 function NodeDetails({ node }) {
   const topic = (field) => node[field] ?? health.value.server?.topics[TOPICS[field][1]];
-  const moment = (own) => (typeof own === "number" ? shortDuration(own, !node.businessHours) : own);
+  const moment = (own) => momentOf(own, node.businessHours);
   const published = node.publish?.map((entry) => entry.topic ?? "the accumulator");
   const open = (Form) => () => openDialog(Form, { node });
   const facts = {

@@ -14,7 +14,7 @@ import { counted, inWords, listed } from "../lib/words.js";
 import { Charts } from "./charts.js";
 import { isReopenable } from "./join-story.js";
 
-const NAMES_SHOWN = 5;
+const FIRST_ATTEMPTS = "This is for first attempts. To reopen a later one, pick it in the list.";
 
 export const resultKey = ({ mergeNodeId, executionId, completedAt, attempt }) =>
   `${mergeNodeId} ${completedAt} ${attempt} ${executionId}`;
@@ -22,11 +22,8 @@ export const resultKey = ({ mergeNodeId, executionId, completedAt, attempt }) =>
 export const ResultLink = ({ result: { mergeNodeId, executionId, completedAt } }) =>
   html`<${JoinLink} node=${mergeNodeId} execution=${executionId} completed=${completedAt} />`;
 
-function missingOf({ mergeNodeId, missingBranches = [] }) {
-  const node = nodes.value?.get(mergeNodeId);
-  const names = missingBranches.slice(0, NAMES_SHOWN).map((own) => branchName(node, own));
-  return listed(names, { total: missingBranches.length });
-}
+const missingOf = ({ mergeNodeId, missingBranches = [] }) =>
+  listed(missingBranches, { nameOf: (own) => branchName(nodes.value?.get(mergeNodeId), own) });
 
 const COLUMNS = {
   Execution: (result) => html`<${ResultLink} result=${result} />`,
@@ -41,7 +38,7 @@ const COLUMNS = {
   Completed: ({ completedAt }) => html`<span class="muted"><${ExactTime} at=${completedAt} /></span>`,
 };
 
-const reopening = (picks, onSent) => () => openDialog(RepairForm, { action: "reopen", picks, onSent });
+const reopening = (picks, more) => () => openDialog(RepairForm, { action: "reopen", picks, ...more });
 
 /** For each node with such results among the `steps`, and on which a join can still open. */
 function ReopenAll({ steps = [], filter: { outcome, missing, executionId }, span }) {
@@ -52,7 +49,8 @@ function ReopenAll({ steps = [], filter: { outcome, missing, executionId }, span
     .map((node) => ({ node, outcome, missing, ...span.query, attempt: 1 }));
   if (!picks.length || executionId || !can("write")) return null;
   const which = outcome ? inWords(outcome) : "timed out or failed";
-  return html`<${Button} onClick=${reopening(picks)}>Reopen all that ${which}…<//>`;
+  const open = reopening(picks, { children: html`<p>${FIRST_ATTEMPTS}</p>` });
+  return html`<${Button} onClick=${open}>Reopen all that ${which}…<//>`;
 }
 
 export function ResultsView({ parameters }) {
@@ -66,8 +64,8 @@ export function ResultsView({ parameters }) {
   const pick = can("write") && {
     allows: isReopenable,
     nameOf: (result) => result.executionId,
-    actions: (picked, clear) =>
-      html`<${Button} onClick=${reopening(picksOf(picked.map(asJoin)), clear)}>Reopen…<//>`,
+    actions: (picked, onSent) =>
+      html`<${Button} onClick=${reopening(picksOf(picked.map(asJoin)), { onSent })}>Reopen…<//>`,
   };
   const many = tally.steps && (tally.caveat ? "At least " : "") + counted(tally.total, "result");
   return html`<${Page}

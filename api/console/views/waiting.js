@@ -3,7 +3,7 @@ import { EndManyForm, RepairForm, picksOf } from "../forms/repair.js";
 import { api } from "../lib/api.js";
 import { can } from "../lib/health.js";
 import { PagedTable, usePage } from "../lib/lists.js";
-import { isDeleted, nameOfBranch, nodeName, nodes } from "../lib/nodes.js";
+import { isDeleted, learnOf, nameOfBranch, nodeName, nodes } from "../lib/nodes.js";
 import { Badge, Button, JoinLink, Page } from "../lib/parts.js";
 import { usePoll } from "../lib/poll.js";
 import { href } from "../lib/routes.js";
@@ -63,8 +63,14 @@ const actionButtons = (suffix, open) =>
     ([action, label]) => html`<${Button} onClick=${() => open(action)}>${label}${suffix}<//>`,
   );
 
+async function loadCounts() {
+  const counts = await Promise.all([api.waitingCounts(), api.queueCounts()]);
+  await learnOf([...counts[0].keys()]);
+  return counts;
+}
+
 export function WaitingView({ parameters: { node } }) {
-  const counts = usePoll("counts", () => Promise.all([api.waitingCounts(), api.queueCounts()]));
+  const counts = usePoll("counts", loadCounts);
   const queue = usePoll(node, async () => node && api.queue(node), QUEUE_POLL_MS);
   const page = usePage(node ?? null, (place) => api.waiting({ node, ...place }));
   const [waiting, queued] = counts.data ?? [];

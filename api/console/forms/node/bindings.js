@@ -1,5 +1,6 @@
 // Bindings: how the records on a user's topic become events.
 
+import { asChoices } from "../../lib/filters.js";
 import { health } from "../../lib/health.js";
 import { Raw, asText } from "../../lib/json.js";
 import { STATUSES } from "../../lib/nodes.js";
@@ -10,8 +11,6 @@ import {
   objectOf,
 } from "../fields.js";
 import { Preview } from "./preview.js";
-
-const asChoices = (words) => words.map((word) => [word, word]);
 
 const LISTS = {
   openOn: { label: "Topics that open a join", add: "Add a topic that opens" },

@@ -1,5 +1,7 @@
 // The form that creates or edits a node.
 
+import { isUnaskable } from "../../lib/api.js";
+import { Problem } from "../../lib/http.js";
 import { stringify } from "../../lib/json.js";
 import { nodes } from "../../lib/nodes.js";
 import { toast } from "../../lib/parts.js";
@@ -63,6 +65,7 @@ export function NodeForm({ node }) {
   const madeId = saving.unansweredId ?? idFor(name, taken);
 
   async function onSubmit(values) {
+    if (isUnaskable(id)) throw new Problem({ field: "_id", detail: "must be more than dots" });
     const wanted = { ...nodeOf(values, original), _id: id ?? madeId };
     const saved = await saving.save(wanted, values.applyToPending);
     if (saved.leftBehind) return html`<${LeftBehind} node=${saved} />`;

@@ -10,6 +10,10 @@ import { keyed, unkeyed } from "../fields.js";
 
 const BINDING_LISTS = ["openOn", "cancelOn", "branchesOn"];
 const SET_BY_FANIN = ["ownerId", "createdAt", "updatedAt", "version"];
+const RULE = [
+  ...["mode", "inputNodes", "expectedBranchCount", "maxFailures"],
+  ...["selectedBranches", "conditions", "conditionRelation"],
+];
 // What it means to leave these out. For the rest, that is null.
 const UNSTATED = { ordering: "auto", requireOpen: false };
 
@@ -138,15 +142,15 @@ export function differences(before, after) {
   return Object.fromEntries(names.map((name) => [name, stated(after, name)]));
 }
 
-/** Only what the user changed, so that the rest stays as it is, whoever has changed that. */
-export function changesTo(original, node) {
-  const changes = differences(nodeOf(draftOf(original), original), node);
-  // A count that the mode ignores may be stored, and must not outlive the rule that it came with.
-  const isReshaped = ["mode", "inputNodes", "selectedBranches"].some((name) => name in changes);
-  if (isReshaped && original.expectedBranchCount && !node.expectedBranchCount) {
-    changes.expectedBranchCount = null;
-  }
-  return changes;
+/** The names of those that the user has changed. */
+export const editedFields = (original, node) =>
+  Object.keys(differences(nodeOf(draftOf(original), original), node));
+
+/** Only the `edited` fields, so that the rest stays as it is, whoever has changed that. */
+export function changesOnto(base, node, edited) {
+  // The rule is saved whole, or a part of it that the form hides could be left from another rule.
+  const names = RULE.some((name) => edited.has(name)) ? new Set([...edited, ...RULE]) : edited;
+  return Object.fromEntries(Object.entries(differences(base, node)).filter(([name]) => names.has(name)));
 }
 
 /** The path in the draft for one in an error of the API. */

@@ -3,20 +3,31 @@
 import { api } from "../../lib/api.js";
 import { Problem } from "../../lib/http.js";
 import { listed } from "../../lib/words.js";
-import { changesTo, differences, draftPath } from "./model.js";
+import { changesOnto, differences, draftPath, editedFields } from "./model.js";
+
+const QUORUM =
+  "This was all of the inputs, and would become a quorum: a join would merge without the rest. " +
+  "Change it, or save it as a quorum.";
 
 /** One form's attempts to save. `original` is the node that it edits, if it makes no new one. */
 export class Saving {
   #original;
   // The version that the next change goes on top of.
   #base;
-  /** The node's id, while a request that had no answer may have saved it. */
-  unansweredId = null;
+  // Whole nodes as they would be stored by the requests that had no answer.
+  #unanswered = [];
+  // A field that was edited and then put back must be sent too, as the edit may have been saved.
+  #edited = new Set();
   /** Whether the API has asked if a quorum is meant. To save again is to say so. */
   isAskedAboutQuorum = false;
 
   constructor(original) {
     this.#original = this.#base = original;
+  }
+
+  /** That of a node which may have been made already. */
+  get unansweredId() {
+    return this.#unanswered.at(-1)?._id;
   }
 
   /** The node as it is stored now. */
@@ -30,56 +41,77 @@ export class Saving {
 
   async #create(node) {
     try {
-      return await api.createNode(node);
+      return await this.#noting(node, api.createNode(node));
     } catch (problem) {
-      const isOwn = problem.status === 409 && node._id === this.unansweredId;
-      const made = isOwn && (await api.node(node._id));
-      if (!made) throw problem;
-      // An earlier attempt made it after all, and the form may have been changed since.
-      return api.changeNode(made, differences(made, node));
+      const own = problem.status === 409 && (await this.#savedAfterAll(node._id));
+      if (!own) throw problem;
+      return api.changeNode(own.stored, differences(own.sent, node));
     }
   }
 
   async #change(node, applyToPending) {
-    const changes = changesTo(this.#original, node);
-    const query = { applyToPending, allowQuorum: this.isAskedAboutQuorum };
+    for (const name of editedFields(this.#original, node)) this.#edited.add(name);
+    const [base, query] = [this.#base, { applyToPending, allowQuorum: this.isAskedAboutQuorum }];
+    const changes = changesOnto(base, node, this.#edited);
     try {
-      return await api.changeNode(this.#base, changes, query);
+      return await this.#noting({ ...base, ...changes }, api.changeNode(base, changes, query));
     } catch (problem) {
-      const latest = problem.status === 412 && (await api.node(node._id));
-      if (!latest) throw problem;
-      const theirs = Object.keys(differences(this.#base, latest));
-      const isOwn = this.unansweredId && theirs.every((name) => name in changes);
-      [this.#base, this.unansweredId] = [latest, null];
-      if (isOwn) return this.#change(node, applyToPending);
-      throw conflict(latest, theirs, changes);
+      if (problem.status !== 412) throw problem;
+      const own = await this.#savedAfterAll(node._id);
+      this.#base = own?.stored ?? (await api.node(node._id)) ?? base;
+      if (own) return this.#change(node, applyToPending);
+      throw conflict(base, this.#base, changesOnto(this.#base, node, this.#edited));
+    }
+  }
+
+  async #noting(sent, saving) {
+    try {
+      return await saving;
+    } catch (problem) {
+      if (problem.isUncertain) this.#unanswered.push(sent);
+      throw problem;
+    }
+  }
+
+  /** If what is `stored` is just what an unanswered request has `sent`, and so nobody else's. */
+  async #savedAfterAll(id) {
+    for (const sent of this.#unanswered.filter((own) => own._id === id)) {
+      const { action, node } = await api.tryNode(sent).catch((problem) => {
+        if (problem.isUncertain) throw problem;
+        return {};
+      });
+      if (action !== "unchanged") continue;
+      this.#unanswered = [];
+      return { sent, stored: node };
     }
   }
 
   #explained(problem, id) {
-    if (problem.isUncertain) {
-      this.unansweredId = id;
-      const detail = `${problem.message}, so it may or may not be saved. It is safe to try again`;
+    const { message, isUncertain } = problem;
+    if (isUncertain) {
+      const detail = `${message}, so it may or may not be saved. It is safe to try again`;
       return new Problem({ detail });
     }
-    if (problem.message.includes("allowQuorum")) {
+    if (message.includes("allowQuorum")) {
       this.isAskedAboutQuorum = true;
-      const detail =
-        "This was all of the inputs, and would become a quorum: a join would merge without the rest. " +
-        "Change it, or save it as a quorum.";
-      return new Problem({ field: problem.field, detail });
+      return new Problem({ field: problem.field, detail: QUORUM });
     }
     const field = problem.field && draftPath(problem.field);
-    const detail = problem.message.replace(problem.field, field).replace(` (node ${id})`, "");
+    const detail = message
+      .replace(problem.field, field)
+      .replace(` (node ${id})`, "")
+      .replace("or null for none", "or empty for none");
     return new Problem({ field, detail });
   }
 }
 
-function conflict(latest, theirs, changes) {
+function conflict(base, latest, changes) {
+  const theirs = Object.keys(differences(base, latest));
   const clashes = theirs.filter((name) => name in changes);
   const what = theirs.length ? `, changing ${listed(theirs)}` : "";
   const effect = clashes.length
     ? `Saving again replaces their ${listed(clashes)} with yours`
     : "Saving again adds your changes to theirs";
-  return new Problem({ detail: `not saved: someone has made version ${latest.version}${what}. ${effect}` });
+  const detail = `not saved: someone has made version ${latest.version}${what}. ${effect}`;
+  return new Problem({ detail });
 }

@@ -1,6 +1,6 @@
 // How long a join may wait: its timeout, its warnings and its business hours.
 
-import { shortDuration } from "../../lib/times.js";
+import { momentOf } from "../../lib/nodes.js";
 import { html } from "../../lib/ui.js";
 import { useEntry, useValue } from "../draft.js";
 import {
@@ -80,8 +80,7 @@ const BusinessHours = () =>
 
 export function TimeFields() {
   const [hours] = useValue("businessHours");
-  // Beside business hours, a day could mean 24 open hours or one working day.
-  const moment = (own) => (typeof own === "number" ? shortDuration(own, !hours) : own);
+  const moment = (own) => momentOf(own, hours);
   return html`
     <${DurationField}
       class="first" path="timeoutSeconds" label="Timeout" empty=${null} inDays=${!hours}

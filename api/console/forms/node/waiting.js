@@ -4,7 +4,7 @@ import { api } from "../../lib/api.js";
 import { JoinLink, toast } from "../../lib/parts.js";
 import { usePoll } from "../../lib/poll.js";
 import { href } from "../../lib/routes.js";
-import { html } from "../../lib/ui.js";
+import { html, useState } from "../../lib/ui.js";
 import { counted, eitherOf, number, queuedEvents } from "../../lib/words.js";
 import { Dialog } from "../dialog.js";
 import { useForm } from "../draft.js";
@@ -37,8 +37,13 @@ export function LeftBehind({ node }) {
 }
 
 export function DeletionForm({ node }) {
+  const [seen, setSeen] = useState(node);
   async function onSubmit() {
-    await api.deleteNode(node);
+    await api.deleteNode(seen).catch(async (problem) => {
+      if (problem.status !== 412) throw problem;
+      setSeen((await api.node(node._id)) ?? seen);
+      throw new Error("not deleted: someone has just changed it. Press Delete to delete it all the same");
+    });
     toast(`${node.name} is deleted`);
   }
   return html`<${Dialog}
