@@ -17,7 +17,8 @@ const [LEAST_ZOOM, MOST_ZOOM] = [0.05, 2];
 const [LEAST_FITTED_ZOOM, MOST_FITTED_ZOOM] = [0.6, 1.1];
 
 const clamp = (value, least, most) => Math.max(least, Math.min(value, most));
-const px = (values) => Object.fromEntries(Object.entries(values).map(([name, own]) => [name, `${own}px`]));
+const px = (values) =>
+  Object.fromEntries(Object.entries(values).map(([name, own]) => [name, `${own}px`]));
 
 /** Follows a press of the mouse. A finger scrolls instead. `onDrop` is called if it was dragged. */
 function followDrag(press, onDrag, onDrop) {
@@ -32,7 +33,11 @@ function followDrag(press, onDrag, onDrop) {
   for (const type of ["pointerup", "pointercancel"]) {
     listen(type, () => {
       // The click that follows a drag is no choice. Any other comes after this timer.
-      if (distance) addEventListener("click", (click) => click.stopPropagation(), { capture: true, signal: stop.signal });
+      if (distance)
+        addEventListener("click", (click) => click.stopPropagation(), {
+          capture: true,
+          signal: stop.signal,
+        });
       if (distance) onDrop?.(distance);
       setTimeout(() => stop.abort());
     });
@@ -49,12 +54,17 @@ function useLayout(plane, positions) {
   const automatic = useMemo(() => {
     const measures = new Map(JSON.parse(measured));
     const links = [...measures].flatMap(([to, { ports }]) =>
-      ports.filter(({ upstream }) => measures.has(upstream)).map(({ upstream }) => ({ from: upstream, to })),
+      ports
+        .filter(({ upstream }) => measures.has(upstream))
+        .map(({ upstream }) => ({ from: upstream, to })),
     );
     const sizes = new Map([...measures].map(([id, { width, height }]) => [id, { width, height }]));
     return { measures, links, ...automaticLayout(sizes, links) };
   }, [measured]);
-  const boxes = useMemo(() => settle(automatic.boxes, positions), [automatic, stringify([...positions])]);
+  const boxes = useMemo(
+    () => settle(automatic.boxes, positions),
+    [automatic, stringify([...positions])],
+  );
   return { ...automatic, boxes, isAutomatic: (id) => boxes.get(id) === automatic.boxes.get(id) };
 }
 
@@ -71,7 +81,10 @@ function useFrame(scroller, bounds, cards) {
   }
   function fit(leastZoom) {
     const [across, down] = [scroller.current.clientWidth, scroller.current.clientHeight];
-    const whole = Math.min((across - 2 * MARGIN_PX) / bounds.width, (down - 2 * MARGIN_PX) / bounds.height);
+    const whole = Math.min(
+      (across - 2 * MARGIN_PX) / bounds.width,
+      (down - 2 * MARGIN_PX) / bounds.height,
+    );
     const zoom = clamp(whole, leastZoom, MOST_FITTED_ZOOM);
     const room = (outer, inner) => Math.max((outer - inner * zoom) / 2, MARGIN_PX);
     change({ zoom, left: room(across, bounds.width), top: room(down, bounds.height), fitted });
@@ -79,7 +92,8 @@ function useFrame(scroller, bounds, cards) {
   useLayoutEffect(() => {
     if (cards && fitted !== frame?.fitted) fit(LEAST_FITTED_ZOOM);
   }, [fitted]);
-  const zoomBy = (factor) => change({ ...frame, zoom: clamp(frame.zoom * factor, LEAST_ZOOM, MOST_ZOOM) });
+  const zoomBy = (factor) =>
+    change({ ...frame, zoom: clamp(frame.zoom * factor, LEAST_ZOOM, MOST_ZOOM) });
   return { zoom: 1, left: 0, top: 0, ...frame, fit, zoomBy };
 }
 
@@ -128,7 +142,9 @@ export function Canvas({ nodes, positions, cardOf, chosen, onChoose, onMove }) {
     zoomBy(ZOOM_STEP ** clamp(-event.deltaY / 40, -1, 1));
   }
 
-  const upstream = new Set(nodes.flatMap((node) => node.inputNodes.filter(isChained).map((own) => own.nodeId)));
+  const upstream = new Set(
+    nodes.flatMap((node) => node.inputNodes.filter(isChained).map((own) => own.nodeId)),
+  );
   function card(node) {
     const [id, box] = [node._id, boxes.get(node._id)];
     const hub = {
@@ -141,13 +157,20 @@ export function Canvas({ nodes, positions, cardOf, chosen, onChoose, onMove }) {
     />`;
   }
   function chain(link) {
-    const isAsLaidOut = [link.from, link.to].every((id) => layout.isAutomatic(id) && id !== dragged?.[0]);
+    const isAsLaidOut = [link.from, link.to].every(
+      (id) => layout.isAutomatic(id) && id !== dragged?.[0],
+    );
     const lanes = isAsLaidOut ? layout.lanes.get(link) : [];
-    return html`<${ChainLine} link=${link} boxes=${boxes} measures=${layout.measures} lanes=${lanes} />`;
+    return html`<${ChainLine} ...${{ link, boxes, lanes }} measures=${layout.measures} />`;
   }
-  const lines = ([id, box]) => html`<${CardLines} box=${box} ports=${layout.measures.get(id).ports} />`;
-  const room = { width: left + bounds.width * zoom + MARGIN_PX, height: top + bounds.height * zoom + MARGIN_PX };
-  const transform = `translate(${left}px, ${top}px) scale(${zoom}) translate(${-bounds.x}px, ${-bounds.y}px)`;
+  const lines = ([id, box]) =>
+    html`<${CardLines} box=${box} ports=${layout.measures.get(id).ports} />`;
+  const room = {
+    width: left + bounds.width * zoom + MARGIN_PX,
+    height: top + bounds.height * zoom + MARGIN_PX,
+  };
+  const [x, y] = [left - bounds.x * zoom, top - bounds.y * zoom];
+  const transform = `translate(${x}px, ${y}px) scale(${zoom})`;
   return html`<div class="canvas-frame">
     <div
       class="canvas" ref=${scroller} onPointerDown=${pan} onWheel=${onWheel}

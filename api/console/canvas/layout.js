@@ -45,13 +45,20 @@ const moved = (point, { x, y }) => ({ ...point, x: point.x + x, y: point.y + y }
 export function automaticLayout(sizes, links) {
   const chains = chainsOf([...sizes.keys()], links).map((ids) => layOutChain(ids, sizes, links));
   const cardPx = Math.max(...[...sizes.values()].map(({ width }) => width));
-  const rowPx = Math.max((cardPx + CHAIN_GAP_PX) * CARDS_ABREAST, ...chains.map(({ width }) => width));
+  const rowPx = Math.max(
+    (cardPx + CHAIN_GAP_PX) * CARDS_ABREAST,
+    ...chains.map(({ width }) => width),
+  );
   const [boxes, lanes, at] = [new Map(), new Map(), { x: 0, y: 0 }];
   let bottom = 0;
   for (const chain of chains) {
     if (at.x + chain.width > rowPx) Object.assign(at, { x: 0, y: bottom + GAP_PX });
     for (const [id, box] of chain.boxes) boxes.set(id, moved(box, at));
-    for (const [link, points] of chain.lanes) lanes.set(link, points.map((own) => moved(own, at)));
+    for (const [link, points] of chain.lanes)
+      lanes.set(
+        link,
+        points.map((own) => moved(own, at)),
+      );
     at.x += chain.width + CHAIN_GAP_PX;
     bottom = Math.max(bottom, at.y + chain.height);
   }
@@ -74,7 +81,7 @@ export function settle(automatic, positions) {
   wanted.sort((one, other) => other.isPlaced - one.isPlaced || one.box.y - other.box.y);
   const [settled, taken] = [new Map(), []];
   for (let { id, box } of wanted) {
-    for (let other; (other = taken.find((own) => overlap(own, box))); ) {
+    for (let other; (other = taken.find((own) => overlap(own, box)));) {
       box = { ...box, y: other.y + other.height + GAP_PX };
     }
     taken.push(box);
@@ -88,6 +95,9 @@ export function boundsOf(boxes) {
   const all = [{ x: 0, y: 0, width: 0, height: 0 }, ...boxes];
   const least = (of) => all.reduce((own, box) => Math.min(own, of(box)), Infinity);
   const [x, y] = [least((box) => box.x), least((box) => box.y)];
-  const [right, bottom] = [-least((box) => -box.x - box.width), -least((box) => -box.y - box.height)];
+  const [right, bottom] = [
+    -least((box) => -box.x - box.width),
+    -least((box) => -box.y - box.height),
+  ];
   return { x, y, width: right - x, height: bottom - y };
 }

@@ -34,7 +34,8 @@ export function CardLines({ box, ports }) {
   function line(own) {
     const isIn = own.port === "in";
     const [from, to] = isIn ? [side(box, own, "right"), entry] : [exit, side(box, own, "left")];
-    return html`<g class=${own.kind}><path d=${start(from) + curve(from, before(to))} />${arrow(to)}</g>`;
+    const path = start(from) + curve(from, before(to));
+    return html`<g class=${own.kind}><path d=${path} />${arrow(to)}</g>`;
   }
   return ports.filter(({ kind }) => kind).map(line);
 }
@@ -43,15 +44,24 @@ export function CardLines({ box, ports }) {
 export function ChainLine({ link, boxes, measures, lanes }) {
   const [from, to] = [boxes.get(link.from), boxes.get(link.to)];
   const portOf = (id, isWanted) => measures.get(id).ports.find(isWanted);
-  const hub = side(from, portOf(link.from, ({ port }) => port === "hub"), "right");
+  const hub = side(
+    from,
+    portOf(link.from, ({ port }) => port === "hub"),
+    "right",
+  );
   const onward = portOf(link.from, ({ port }) => port === "onward");
-  const end = side(to, portOf(link.to, ({ upstream }) => upstream === link.from), "left");
+  const end = side(
+    to,
+    portOf(link.to, ({ upstream }) => upstream === link.from),
+    "left",
+  );
   const stretches = [
     [side(from, onward, "left"), side(from, onward, "right")],
     ...lanes.map(({ x, y }) => [-1, 1].map((way) => ({ x: x + (way * from.width) / 2, y }))),
   ];
   let [path, at] = [start(hub), hub];
-  for (const [first, last] of stretches) [path, at] = [`${path}${curve(at, first)}H${last.x}`, last];
+  for (const [first, last] of stretches)
+    [path, at] = [`${path}${curve(at, first)}H${last.x}`, last];
   return html`<g class="chain" data-from=${link.from} data-to=${link.to}>
     <path d=${path + curve(at, before(end))} />${arrow(end)}
   </g>`;

@@ -3,8 +3,17 @@
 import { Button } from "../lib/parts.js";
 import { route } from "../lib/routes.js";
 import {
-  Store, classes, createContext, html, useContext, useEffect, useLayoutEffect, useListener, useRef,
-  useState, useStore,
+  Store,
+  classes,
+  createContext,
+  html,
+  useContext,
+  useEffect,
+  useLayoutEffect,
+  useListener,
+  useRef,
+  useState,
+  useStore,
 } from "../lib/ui.js";
 import { sentence } from "../lib/words.js";
 import { FormContext, resolve } from "./draft.js";
@@ -108,8 +117,10 @@ export function Dialog({ form, title, action, tone = "primary", onSubmit, childr
     : html`
         <span class="muted" role="status">${progress}</span>
         <${Button} key="keep" onClick=${leave}>Close<//>
-        ${!report &&
-        html`<button class=${tone} aria-disabled=${isBusy || props.isBlocked}>${action}</button>`}
+        ${
+          !report &&
+          html`<button class=${tone} aria-disabled=${isBusy || props.isBlocked}>${action}</button>`
+        }
       `;
   return html`<dialog
     ref=${element} aria-label=${title} class=${classes(props.isWide && !report && "wide")}
@@ -121,9 +132,11 @@ export function Dialog({ form, title, action, tone = "primary", onSubmit, childr
       <div class="fields">
         <${FormContext.Provider} value=${form}>${report ?? children}<//>
       </div>
-      ${problem &&
-      !problem.path &&
-      html`<p class="banner" role="alert">${sentence(problem.message)}</p>`}
+      ${
+        problem &&
+        !problem.path &&
+        html`<p class="banner" role="alert">${sentence(problem.message)}</p>`
+      }
       <footer class="tools">${buttons}</footer>
     </form>
   </dialog>`;

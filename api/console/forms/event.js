@@ -69,34 +69,40 @@ function StrayChoice({ form, strays, first }) {
     [undefined, "No dead letter"],
     ...strays.map((stray) => [stray, `“${stray.name ?? "?"}”: ${inWords(stray.reason)}`]),
   ];
+  const control = (ties) =>
+    html`<${Select} ...${ties} choices=${choices} value=${chosen} onChoose=${choose} />`;
   return html`<${Field}
     path="stray" label="Take the payload from" wide
     hint="This execution has dead letters, and one of them may have been meant for this branch."
-    control=${(ties) => html`<${Select} ...${ties} choices=${choices} value=${chosen} onChoose=${choose} />`}
+    control=${control}
   />`;
 }
 
 const BranchFields = ({ node }) => html`
-  ${node.inputNodes.length
-    ? html`<${ChoiceField}
-        path="nodeId" label="Branch"
-        choices=${node.inputNodes.map((input) => [input.nodeId, inputName(input)])}
-      />`
-    : html`
-        <${TextField} path="nodeId" label="Branch" />
-        <${NumberField}
-          path="branchIndex" label="Or its position" placeholder="From 0"
-          hint="All of a join's events must have one, or none."
-        />
-      `}
+  ${
+    node.inputNodes.length
+      ? html`<${ChoiceField}
+          path="nodeId" label="Branch"
+          choices=${node.inputNodes.map((input) => [input.nodeId, inputName(input)])}
+        />`
+      : html`
+          <${TextField} path="nodeId" label="Branch" />
+          <${NumberField}
+            path="branchIndex" label="Or its position" placeholder="From 0"
+            hint="All of a join's events must have one, or none."
+          />
+        `
+  }
   <${ChoiceField} path="status" label="Status" choices=${asChoices([...STATUSES, "pending"])} />
 `;
 
 const OpenFields = ({ node }) => html`
   <${TextField} path="deadline" label="Deadline" placeholder="Such as 2030-01-31T17:00:00Z" />
   <${NumberField} path="attempt" label="Attempt" placeholder="1" />
-  ${!node.inputNodes.length &&
-  html`<${ListField} path="expectedBranches" label="Its branches" placeholder="Such as ams, ber" />`}
+  ${
+    !node.inputNodes.length &&
+    html`<${ListField} path="expectedBranches" label="Its branches" placeholder="Such as ams, ber" />`
+  }
 `;
 
 function EventForm({ node, executionId, address, strays, stray, onSend }) {
@@ -105,21 +111,35 @@ function EventForm({ node, executionId, address, strays, stray, onSend }) {
 
   async function onSubmit(values, say) {
     const { nodeId, branchIndex, status, deadline, attempt, expectedBranches, ...rest } = values;
-    const own = isBranch ? { nodeId, branchIndex, status } : { deadline, attempt, expectedBranches };
+    const own = isBranch
+      ? { nodeId, branchIndex, status }
+      : { deadline, attempt, expectedBranches };
     const { visit } = route.value;
     onSend?.(rest.executionId);
-    await sendEvent({ mergeNodeId: node._id, ...own, ...rest }, say, "The join has taken the event");
+    await sendEvent(
+      { mergeNodeId: node._id, ...own, ...rest },
+      say,
+      "The join has taken the event",
+    );
     // Whoever has gone elsewhere meanwhile is left there.
     if (visit === route.value.visit) go("join", { node: node._id, execution: rest.executionId });
   }
-  return html`<${Dialog} form=${form} title="Send an event to ${node.name}" action="Send" onSubmit=${onSubmit}>
+  return html`<${Dialog}
+    form=${form} title="Send an event to ${node.name}" action="Send" onSubmit=${onSubmit}
+  >
     <div class="grid">
       <${TextField} path="executionId" label="Execution id" empty="" />
       <${ChoiceField} path="type" label="Type" choices=${TYPES} />
       <${isBranch ? BranchFields : OpenFields} node=${node} />
-      ${!node.inputNodes.length &&
-      html`<${NumberField} path="expectedBranchCount" label="Branches in this join" />`}
-      ${isBranch && strays.length > 0 && html`<${StrayChoice} form=${form} strays=${strays} first=${stray} />`}
+      ${
+        !node.inputNodes.length &&
+        html`<${NumberField} path="expectedBranchCount" label="Branches in this join" />`
+      }
+      ${
+        isBranch &&
+        strays.length > 0 &&
+        html`<${StrayChoice} form=${form} strays=${strays} first=${stray} />`
+      }
       <${JsonField}
         path="payload" label="Payload" rows=${5} placeholder="Any JSON. With none, it is null."
         hint="This is a real event: consumers see the result that it leads to."
@@ -147,8 +167,14 @@ async function openAfter(load) {
 async function startOf(node, executionId, join, branch) {
   const strays = straysAmong(await api.rejected(executionId), node._id);
   const address = addressOf(node, join, branch);
-  const names = (branches = []) => branches.slice(0, MOST_COMPARED).map((own) => own.webhookId ?? "");
-  const stray = likeliest(strays, address.nodeId ?? "", names(join?.branches), names(join?.missingBranches));
+  const names = (branches = []) =>
+    branches.slice(0, MOST_COMPARED).map((own) => own.webhookId ?? "");
+  const stray = likeliest(
+    strays,
+    address.nodeId ?? "",
+    names(join?.branches),
+    names(join?.missingBranches),
+  );
   return { node, executionId, address, strays, stray };
 }
 
@@ -174,7 +200,9 @@ export function EndingForm({ type, mergeNodeId, executionId }) {
     // Where the id is free again, a cancel would open another join, and end that.
     const join = await api.join(mergeNodeId, executionId);
     if (join?.state !== "waiting") {
-      throw new Error(`not sent: the join had already ended${join ? `: ${inWords(join.outcome)}` : ""}`);
+      throw new Error(
+        `not sent: the join had already ended${join ? `: ${inWords(join.outcome)}` : ""}`,
+      );
     }
     await sendEvent({ mergeNodeId, executionId, type }, say, done);
   }

@@ -68,10 +68,12 @@ export function TextField({ path, empty, show = asText, convert = String, sugges
       ...${{ ...ties, placeholder, disabled }} value=${text} onText=${setText}
       list=${suggestions && `${ties.id}-list`}
     />
-    ${suggestions &&
-    html`<datalist id="${ties.id}-list">
-      ${suggestions.map((value) => html`<option value=${value} />`)}
-    </datalist>`}
+    ${
+      suggestions &&
+      html`<datalist id="${ties.id}-list">
+        ${suggestions.map((value) => html`<option value=${value} />`)}
+      </datalist>`
+    }
   `;
   return html`<${Field} ...${field} path=${path} control=${control} />`;
 }
@@ -88,7 +90,11 @@ export function DurationField({ inDays = true, ...props }) {
   return html`<${TextField} show=${show} convert=${convert} ...${props} />`;
 }
 
-export const splitList = (text) => text.split(/[,;]/).map((item) => item.trim()).filter(Boolean);
+export const splitList = (text) =>
+  text
+    .split(/[,;]/)
+    .map((item) => item.trim())
+    .filter(Boolean);
 
 /** Items with commas between them. */
 export const ListField = ({ showItem = String, ...props }) =>
@@ -163,13 +169,15 @@ export const RemoveButton = ({ what, onClick }) =>
 export function RowsField({ path, what, columns, show, convert, ...group }) {
   const isFilled = (row) => row.some((cell, place) => !columns[place].choices && cell.trim());
   const [rows, setRows] = useEntry(path, show, (typed) => convert(typed.filter(isFilled)));
-  const cell = (row, place) => ({ label, choices, ...props }, column) => {
-    const set = (text) => setRows(rows.with(place, row.with(column, text)));
-    const common = { "aria-label": label, value: row[column] };
-    return choices
-      ? html`<${Select} ...${common} choices=${choices} onChoose=${set} />`
-      : html`<${TextInput} ...${common} ...${props} onText=${set} />`;
-  };
+  const cell =
+    (row, place) =>
+    ({ label, choices, ...props }, column) => {
+      const set = (text) => setRows(rows.with(place, row.with(column, text)));
+      const common = { "aria-label": label, value: row[column] };
+      return choices
+        ? html`<${Select} ...${common} choices=${choices} onChoose=${set} />`
+        : html`<${TextInput} ...${common} ...${props} onText=${set} />`;
+    };
   const line = (row, place) =>
     html`<div class="cells">
       ${columns.map(cell(row, place))}

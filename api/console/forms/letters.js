@@ -27,7 +27,11 @@ const isFromEvents = ({ source }) => source?.startsWith(`${health.value.server.t
 function eventFor(letter) {
   const { mergeNodeId, executionId, nodeId, record } = letter;
   if (eventIn(letter) || isFromEvents(letter)) return record.value;
-  const ids = { mergeNodeId: mergeNodeId ?? "", executionId: executionId ?? "", nodeId: nodeId ?? "" };
+  const ids = {
+    mergeNodeId: mergeNodeId ?? "",
+    executionId: executionId ?? "",
+    nodeId: nodeId ?? "",
+  };
   return new Raw(stringify({ ...ids, payload: record.value }));
 }
 
@@ -38,7 +42,8 @@ export function LetterForm({ letter }) {
   const inputs = node?.inputNodes.filter((input) => !isChained(input)).map(inputName) ?? [];
 
   async function onSubmit({ event }, say) {
-    if (!event?.text.startsWith("{")) throw new Problem({ field: "event", detail: "must be one object" });
+    if (!event?.text.startsWith("{"))
+      throw new Problem({ field: "event", detail: "must be one object" });
     await sendEvent(event, say, "A join has taken the event. Its dead letter stays in the list");
   }
   return html`<${Dialog} form=${form} title="Edit and send again" action="Send" onSubmit=${onSubmit}>
@@ -113,11 +118,13 @@ export function RedriveForm({ pick, onSent }) {
       <${Trouble} polls=${[trial]} />
       ${trial.data && html`<${Redriven} answer=${trial.data} sentAs="to send" leftAs="left alone" />`}
       <p class="note">
-        ${!trial.data
-          ? !trial.problem && "Looking for them…"
-          : count
-            ? "They go as they are, oldest first, and stay in the list."
-            : "There is none to send."}
+        ${
+          !trial.data
+            ? !trial.problem && "Looking for them…"
+            : count
+              ? "They go as they are, oldest first, and stay in the list."
+              : "There is none to send."
+        }
       </p>
     </div>
   <//>`;

@@ -122,13 +122,15 @@ function RepairDialog({ action, title, form, picks, onSent, children }) {
     ${children}
     <div class="report">
       <${Trouble} polls=${[trial]} />
-      ${plan
-        ? html`
-            <${Joins} joins=${plan.sent}> to ${verb.toLowerCase()}<//>
-            <${ByReason} joins=${[...plan.done, ...plan.refused]} as="left alone" />
-            <p class="note">${plan.sent.length ? effect : `There is none to ${verb.toLowerCase()}.`}</p>
-          `
-        : !trial.problem && html`<p class="note">Looking for them…</p>`}
+      ${
+        plan
+          ? html`
+              <${Joins} joins=${plan.sent}> to ${action}<//>
+              <${ByReason} joins=${[...plan.done, ...plan.refused]} as="left alone" />
+              <p class="note">${plan.sent.length ? effect : `There is none to ${action}.`}</p>
+            `
+          : !trial.problem && html`<p class="note">Looking for them…</p>`
+      }
     </div>
   <//>`;
 }

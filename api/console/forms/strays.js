@@ -39,13 +39,15 @@ function editsBetween(one, other) {
   return row.at(-1);
 }
 
-/** The one that was most likely meant for the branch `name`. The join has also `heard` and `missing`. */
+/** The one that was most likely meant for `name`, in a join with these other branches. */
 export function likeliest(strays, name, heard, missing) {
   const edits = (stray, own) =>
     editsBetween((stray.name ?? "").trim().toLowerCase(), own.toLowerCase());
   const isSlip = (stray, own) => edits(stray, own) <= Math.round(own.length * SLIPS_PER_CHARACTER);
   const isAnothers = (stray) =>
-    [...heard, ...missing].some((own) => isSlip(stray, own) && edits(stray, own) < edits(stray, name));
+    [...heard, ...missing].some(
+      (own) => isSlip(stray, own) && edits(stray, own) < edits(stray, name),
+    );
   const free = strays.filter((stray) => !isAnothers(stray));
   const [nearest] = free.sort((one, other) => edits(one, name) - edits(other, name));
   if (nearest && isSlip(nearest, name)) return nearest;

@@ -139,8 +139,10 @@ export function PagedTable({ page, columns, keyOf, whenEmpty, pick }) {
   const empty = next ? "None in this stretch. Next searches further." : whenEmpty;
   return html`<div>
     <${Trouble} polls=${[page]} />
-    ${(rows || !page.problem) &&
-    html`<${Table} ...${{ columns, rows, keyOf, picking }} whenEmpty=${empty} bodyRef=${ref} />`}
+    ${
+      (rows || !page.problem) &&
+      html`<${Table} ...${{ columns, rows, keyOf, picking }} whenEmpty=${empty} bodyRef=${ref} />`
+    }
     <${Pager} next=${next} />
     <div class="floating">${notice}${picking?.bar}</div>
   </div>`;

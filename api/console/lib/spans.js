@@ -35,5 +35,13 @@ export function spanOf({ span, since, until }, usual) {
     ? `from ${clockTime(startMs)} to ${clockTime(untilMs + 1)} UTC`
     : `since ${clockTime(startMs)} UTC`;
   const query = { since: iso(startMs), until: untilMs && iso(untilMs) };
-  return { name, key: [name, sinceMs, untilMs, stepMs].join(), query, words, startMs, endMs, stepMs };
+  return {
+    name,
+    key: [name, sinceMs, untilMs, stepMs].join(),
+    query,
+    words,
+    startMs,
+    endMs,
+    stepMs,
+  };
 }

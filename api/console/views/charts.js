@@ -10,7 +10,8 @@ import { inWords, number, sum } from "../lib/words.js";
 
 const MOST_MISSING = 6;
 
-const narrowed = (changes) => href("results", { ...route.value.parameters, cursor: null, ...changes });
+const narrowed = (changes) =>
+  href("results", { ...route.value.parameters, cursor: null, ...changes });
 const percent = (share) => `${share * 100}%`;
 
 /** The wait that this share of the joins did not exceed. `waits` are counts by milliseconds. */
@@ -70,7 +71,9 @@ function OutcomesChart({ columns, total, span }) {
   const drawn = (own) => ({
     ...own,
     bars: present(own).map((kind) => ({ kind, size: own.outcomes.get(kind) })),
-    words: present(own).map((outcome) => said(own, outcome)).join(", "),
+    words: present(own)
+      .map((outcome) => said(own, outcome))
+      .join(", "),
   });
   const legend = present(total).map(
     (outcome) => html`<a href=${narrowed({ outcome })}>${key(outcome, said(total, outcome))}</a>`,
@@ -102,7 +105,11 @@ function WaitsChart({ columns, total, span }) {
 function MostMissing({ steps }) {
   const commonest = [...Map.groupBy(steps, (step) => step.node)]
     .flatMap(([node, own]) =>
-      [...added(...own.map((step) => step.missing))].map(([name, count]) => ({ node, name, count })),
+      [...added(...own.map((step) => step.missing))].map(([name, count]) => ({
+        node,
+        name,
+        count,
+      })),
     )
     .sort((one, other) => other.count - one.count)
     .slice(0, MOST_MISSING);
@@ -114,9 +121,11 @@ function MostMissing({ steps }) {
       <i style=${{ width: percent(count / commonest[0].count) }} />
     </li>`;
   return html`<${Card} title="Most often missing">
-    ${commonest.length
-      ? html`<ol class="ranking">${commonest.map(row)}</ol>`
-      : html`<p class="note">None of these results lacks a branch.</p>`}
+    ${
+      commonest.length
+        ? html`<ol class="ranking">${commonest.map(row)}</ol>`
+        : html`<p class="note">None of these results lacks a branch.</p>`
+    }
   <//>`;
 }
 

@@ -57,10 +57,11 @@ export function DeadLettersView({ parameters }) {
       html`<${Button} onClick=${redrive({ ids: picked.map(({ id }) => id) }, clear)}>Send again…<//>`,
   };
   const all = redrive({ ...filter, reason: reason && [reason] });
+  const sendAll = html`<${Button} onClick=${all}>Send all of these again…<//>`;
   return html`<${Page}
     title="Dead letters" subject=${node && nodeName(node)}
     about="Events that fanin could not use, newest first: all ${span.words}."
-    tools=${can("write") && version > 0 && html`<${Button} onClick=${all}>Send all of these again…<//>`}
+    tools=${can("write") && version > 0 && sendAll}
   >
     <div class="filters">
       <${NodeFilter} />

@@ -19,7 +19,9 @@ function Timeline({ steps, end }) {
   const stride = Math.ceil(steps.length / ENTRIES_AT_ONCE);
   const marks = [...steps.filter((_, place) => place % stride === 0), ...(end ? [end] : [])];
   const mark = (step) =>
-    html`<i class=${toneOfStep(step)} title=${step.title} style=${{ left: share(Date.parse(step.at)) }} />`;
+    html`<i
+      class=${toneOfStep(step)} title=${step.title} style=${{ left: share(Date.parse(step.at)) }}
+    />`;
   return html`<div class="timeline">
     <div class="track" aria-hidden="true">
       ${end?.isAhead && html`<b style=${{ width: share(now()) }} />`} ${marks.map(mark)}
@@ -39,9 +41,11 @@ function Entry({ step, start, executionId }) {
   return html`<li class=${toneOfStep(step)}>
     <header>
       <strong>
-        ${upstream
-          ? html`<${JoinLink} node=${branch.webhookId} execution=${executionId}>${title}<//>`
-          : title}
+        ${
+          upstream
+            ? html`<${JoinLink} node=${branch.webhookId} execution=${executionId}>${title}<//>`
+            : title
+        }
       </strong>
       ${word && html`<${Badge} word=${upstream ?? word} />`}
       <span class="when muted">

@@ -3,7 +3,14 @@
 // `node` is the version that the join has, or null if that is no longer known.
 
 import { asText } from "../lib/json.js";
-import { OUTCOMES, branchName, conditionsOf, isQuorum, nameOfBranch, nodeName } from "../lib/nodes.js";
+import {
+  OUTCOMES,
+  branchName,
+  conditionsOf,
+  isQuorum,
+  nameOfBranch,
+  nodeName,
+} from "../lib/nodes.js";
 import { RelativeTime, now } from "../lib/times.js";
 import { html } from "../lib/ui.js";
 import { counted, eitherOf, listed, number } from "../lib/words.js";
@@ -57,7 +64,12 @@ export function conditionsFor(node, branches) {
   const reported = new Map(branches.map((branch) => [branch.webhookId, branch]));
   return conditionsOf(node).map(({ nodeId, statuses }) => {
     const branch = reported.get(nodeId);
-    return { name: nameOfBranch(node, nodeId), statuses, branch, isMet: statuses.includes(branch?.status) };
+    return {
+      name: nameOfBranch(node, nodeId),
+      statuses,
+      branch,
+      isMet: statuses.includes(branch?.status),
+    };
   });
 }
 
@@ -65,21 +77,32 @@ function awaited(node, { missingBranches: missing, needs, awaitsOpen }) {
   const names = namesOf(node, missing);
   if (awaitsOpen) return `Waiting for its open event${names && `, and lacks ${names}`}.`;
   if (!missing.length) {
-    return needs ? "Waiting for a branch that succeeds." : "Waiting for an event to give its count.";
+    return needs
+      ? "Waiting for a branch that succeeds."
+      : "Waiting for an event to give its count.";
   }
   if (needs > missing.length) return `It can no longer merge, but waits to hear from ${names}.`;
   if (needs === 1) return `Waiting for ${namesOf(node, missing, "disjunction")}.`;
-  return needs < missing.length ? `Waiting for ${number(needs)} of ${names}.` : `Waiting for ${names}.`;
+  return needs < missing.length
+    ? `Waiting for ${number(needs)} of ${names}.`
+    : `Waiting for ${names}.`;
 }
 
 function whyMerged(node, { mode, branches, missingBranches, released }) {
-  if (released) return `Released${missingBranches.length ? ` without ${namesOf(node, missingBranches)}` : ""}.`;
+  if (released)
+    return `Released${missingBranches.length ? ` without ${namesOf(node, missingBranches)}` : ""}.`;
   if (mode === "conditions") {
     if (!node) return `Merged on its conditions, after ${deeds(node, branches)}.`;
     const met = conditionsFor(node, branches).filter(({ isMet }) => isMet);
-    return `Merged, as ${deeds(node, met.map(({ branch }) => branch))}.`;
+    return `Merged, as ${deeds(
+      node,
+      met.map(({ branch }) => branch),
+    )}.`;
   }
-  const [good, others] = [withStatus(branches, "success"), withStatus(branches, "failure", "skipped")];
+  const [good, others] = [
+    withStatus(branches, "success"),
+    withStatus(branches, "failure", "skipped"),
+  ];
   const besides = others.length ? ` Before that, ${deeds(node, others)}.` : "";
   return `Merged with ${namesOf(node, good) || "no branch that succeeded"}.${besides}`;
 }

@@ -7,7 +7,16 @@ import { api } from "../lib/api.js";
 import { can } from "../lib/health.js";
 import { isDeleted, nodeName, nodes, rule, timeoutOf } from "../lib/nodes.js";
 import {
-  Badge, Button, Card, Facts, JoinLink, Json, NodeLink, Page, Trouble, toneOf,
+  Badge,
+  Button,
+  Card,
+  Facts,
+  JoinLink,
+  Json,
+  NodeLink,
+  Page,
+  Trouble,
+  toneOf,
 } from "../lib/parts.js";
 import { usePoll } from "../lib/poll.js";
 import { amend, href } from "../lib/routes.js";
@@ -52,9 +61,11 @@ function SideCards({ join, node }) {
   };
   return html`
     <${Card} title="Details"><${Facts} of=${facts} /><//>
-    ${node?.mode === "conditions" &&
-    join.result !== null &&
-    html`<${ConditionsCard} join=${join} node=${node} />`}
+    ${
+      node?.mode === "conditions" &&
+      join.result !== null &&
+      html`<${ConditionsCard} join=${join} node=${node} />`
+    }
     ${json("Context", content.context)} ${json("Cancellation", content.cancellation)}
     ${json("Bundles", content.bundles)}
   `;
@@ -62,8 +73,11 @@ function SideCards({ join, node }) {
 
 function Verdict({ join, node, queue, pastResults }) {
   const state = join ? stateOf(join) : queue?.count > 0 && "queued";
-  const why = join ? summary(join, node) : "It has not opened yet, as its events wait for their turn.";
-  if (state) return html`<p class="verdict ${toneOf(state)}"><${Badge} word=${state} /><span>${why}</span></p>`;
+  const why = join
+    ? summary(join, node)
+    : "It has not opened yet, as its events wait for their turn.";
+  if (state)
+    return html`<p class="verdict ${toneOf(state)}"><${Badge} word=${state} /><span>${why}</span></p>`;
   return html`<p class="verdict plain">
     <span>
       There is no such join: it has not opened yet, or it ended and is no longer remembered.${" "}
@@ -82,14 +96,18 @@ function Tools({ nodeId, executionId, join, onSend }) {
     ${onSend && html`<${Button} onClick=${() => onSend()}>Send event<//>`}
     ${waits && can("admin") && html`<${Button} onClick=${end("release")}>Release<//>`}
     ${waits && html`<${Button} class="caution" onClick=${end("cancel")}>Cancel<//>`}
-    ${join &&
-    isReopenable(join) &&
-    !isDeleted(nodeId) &&
-    html`<${Button} class="primary" onClick=${reopen}>Reopen<//>`}
+    ${
+      join &&
+      isReopenable(join) &&
+      !isDeleted(nodeId) &&
+      html`<${Button} class="primary" onClick=${reopen}>Reopen<//>`
+    }
   `;
 }
 
-export function JoinView({ parameters: { node: nodeId = "", execution: executionId = "", completed } }) {
+export function JoinView({
+  parameters: { node: nodeId = "", execution: executionId = "", completed },
+}) {
   const key = `${nodeId} ${completed} ${executionId}`;
   async function load(before) {
     // In this order, an event that has its turn meanwhile is seen twice, and never not at all.
@@ -113,8 +131,8 @@ export function JoinView({ parameters: { node: nodeId = "", execution: execution
   const isGone = isDeleted(nodeId) || node?.createdAt < nodes.value?.get(nodeId)?.createdAt;
   const name = isGone ? (node?.name ?? nodeId) : nodeName(nodeId);
   const about = html`
-    A join of ${isGone ? `${name}, which has been deleted` : html`<${NodeLink} id=${nodeId} />`} ·${" "}
-    <a href=${href("search", { execution: executionId })}>this execution on every node</a>
+    A join of ${isGone ? `${name}, which has been deleted` : html`<${NodeLink} id=${nodeId} />`}
+    ${" · "}<a href=${href("search", { execution: executionId })}>this execution on every node</a>
   `;
   const pastResults = href("results", { node: nodeId, execution: executionId, span: "7d" });
   return html`<${Page}
@@ -123,23 +141,29 @@ export function JoinView({ parameters: { node: nodeId = "", execution: execution
   >
     <${Trouble} polls=${[joining, rejecting]} />
     ${joining.data && html`<${Verdict} ...${{ join, node, queue, pastResults }} />`}
-    ${isPast &&
-    present &&
-    html`<p class="note">
-      This is an earlier result. The id has had another join since:${" "}
-      <${JoinLink} node=${nodeId} execution=${executionId}>${inWords(stateOf(present))}<//>.
-    </p>`}
-    ${shard?.lag > 0 &&
-    html`<p class="note">
-      Shard ${shard.shard} has ${counted(shard.lag, "record")} still to read. This execution's
-      ${" "}events may be among them.
-    </p>`}
+    ${
+      isPast &&
+      present &&
+      html`<p class="note">
+        This is an earlier result. The id has had another join since:${" "}
+        <${JoinLink} node=${nodeId} execution=${executionId}>${inWords(stateOf(present))}<//>.
+      </p>`
+    }
+    ${
+      shard?.lag > 0 &&
+      html`<p class="note">
+        Shard ${shard.shard} has ${counted(shard.lag, "record")} still to read. This execution's
+        ${" "}events may be among them.
+      </p>`
+    }
     <${QueueCard} queue=${queue} />
     <div class="columns">
       <div>
-        ${join &&
-        join.result !== null &&
-        html`<${RunLog} key=${key} ...${{ join, node, executionId }} onSend=${waits && onSend} />`}
+        ${
+          join &&
+          join.result !== null &&
+          html`<${RunLog} key=${key} ...${{ join, node, executionId }} onSend=${waits && onSend} />`
+        }
       </div>
       <div>
         ${join && html`<${SideCards} join=${join} node=${node} />`}

@@ -29,7 +29,8 @@ function NodeDetails({ node }) {
     Id: html`<span class="id">${node._id}</span>`,
     Mode: node.mode,
     "Waits for": rule(node) + (node.requireOpen ? ", and an open event" : ""),
-    Timeout: timeoutOf(node) + (node.timeoutFrom === "last_event" ? " after the latest branch" : ""),
+    Timeout:
+      timeoutOf(node) + (node.timeoutFrom === "last_event" ? " after the latest branch" : ""),
     "Time zone": node.businessHours?.timezone,
     "Warns at": node.warnAt && listed(node.warnAt.map(moment)),
     "Merged to": topic("outputTopic"),
@@ -44,13 +45,17 @@ function NodeDetails({ node }) {
       <${Json} raw=${new Raw(stringify(node))} />
     </details>
     <div class="tools">
-      ${can("write") &&
-      html`<${Button} class="primary" onClick=${() => openTestForm(node)}>Send test event<//>`}
-      ${can("admin") &&
-      html`
-        <${Button} onClick=${open(NodeForm)}>Edit<//>
-        <${Button} class="quiet" onClick=${open(DeletionForm)}>Delete<//>
-      `}
+      ${
+        can("write") &&
+        html`<${Button} class="primary" onClick=${() => openTestForm(node)}>Send test event<//>`
+      }
+      ${
+        can("admin") &&
+        html`
+          <${Button} onClick=${open(NodeForm)}>Edit<//>
+          <${Button} class="quiet" onClick=${open(DeletionForm)}>Delete<//>
+        `
+      }
     </div>
   </div>`;
 }
@@ -82,7 +87,9 @@ export function LatestResults({ node, span, version }) {
   const key = `${node} ${span.key}`;
   const load = (place) => api.history({ node, ...span.query, ...place });
   const latest = usePoll(key, async (before) =>
-    before?.version === version ? before : { ...(await fillPage(load, null, LATEST_RESULTS)), version },
+    before?.version === version
+      ? before
+      : { ...(await fillPage(load, null, LATEST_RESULTS)), version },
   );
   const { ref, rows, notice } = useHeld(key, latest.data?.items, resultKey);
   const item = (result) =>

@@ -17,6 +17,8 @@ import { LatestResults, NodeList } from "./node-panel.js";
 
 const KEYS = { input: "Input", chain: "Chain", merged: "Merged", timed_out: "Timed out" };
 
+const lineKey = ([kind, label]) => html`<span class="line-key ${kind}">${label}</span>`;
+
 async function load() {
   const askedAt = performance.now();
   const asking = [api.positions(), api.waitingCounts(), api.queueCounts()];
@@ -25,7 +27,8 @@ async function load() {
 }
 
 const CreateButton = ({ children }) =>
-  can("admin") && html`<${Button} class="primary" onClick=${() => openDialog(NodeForm)}>${children}<//>`;
+  can("admin") &&
+  html`<${Button} class="primary" onClick=${() => openDialog(NodeForm)}>${children}<//>`;
 
 const Welcome = () =>
   html`<div class="welcome">
@@ -48,7 +51,10 @@ function usePlacing(loaded) {
     setDrop((own) => (own.position === position ? { ...own, savedAt: performance.now() } : own));
   }
   const isAhead = drop && loaded?.askedAt < drop.savedAt;
-  return [new Map([...(loaded?.positions ?? []), ...(isAhead ? [[drop.id, drop.position]] : [])]), place];
+  return [
+    new Map([...(loaded?.positions ?? []), ...(isAhead ? [[drop.id, drop.position]] : [])]),
+    place,
+  ];
 }
 
 export function NodesView({ parameters }) {
@@ -79,7 +85,7 @@ export function NodesView({ parameters }) {
       <${Trouble} polls=${[state, tally]} />
       <${Canvas} ...${shared} positions=${positions} onMove=${can("admin") ? place : undefined} />
       <div class="legend">
-        ${Object.entries(KEYS).map(([kind, label]) => html`<span class="line-key ${kind}">${label}</span>`)}
+        ${Object.entries(KEYS).map(lineKey)}
         <span class="muted grow">${tally.caveat} Results are counted ${span.words}</span>
         <${Select}
           aria-label="Span" value=${span.name} onChoose=${(name) => amend({ span: name })}

@@ -27,7 +27,8 @@ export function RecordDetails({ record, source }) {
     <${Facts}
       of=${{
         Key: key && [code(key), forms.key && ` (${words(forms.key)})`],
-        Headers: own.length > 0 && own.map(([name, text]) => html`<p>${code(`${name}: ${text}`)}</p>`),
+        Headers:
+          own.length > 0 && own.map(([name, text]) => html`<p>${code(`${name}: ${text}`)}</p>`),
         Source: code(source),
       }}
     />
@@ -60,8 +61,10 @@ export function RejectionsCard({ rejections }) {
       ${rejection.mergeNodeId && html`<p class="hint">For ${nodeName(rejection.mergeNodeId)}</p>`}
     </li>`;
   return html`<${Card} title="Rejected events">
-    ${rejections.length
-      ? html`<ul class="rows">${rejections.map(item)}</ul>`
-      : html`<p class="note">None was found for this execution.</p>`}
+    ${
+      rejections.length
+        ? html`<ul class="rows">${rejections.map(item)}</ul>`
+        : html`<p class="note">None was found for this execution.</p>`
+    }
   <//>`;
 }

@@ -35,14 +35,17 @@ const COLUMNS = {
   Missing: missingOf,
   Waited: ({ openedAt, completedAt }) =>
     openedAt && html`<time>${duration(Date.parse(completedAt) - Date.parse(openedAt))}</time>`,
-  Completed: ({ completedAt }) => html`<span class="muted"><${ExactTime} at=${completedAt} /></span>`,
+  Completed: ({ completedAt }) =>
+    html`<span class="muted"><${ExactTime} at=${completedAt} /></span>`,
 };
 
-const reopening = (picks, more) => () => openDialog(RepairForm, { action: "reopen", picks, ...more });
+const reopening = (picks, more) => () =>
+  openDialog(RepairForm, { action: "reopen", picks, ...more });
 
 /** For each node with such results among the `steps`, and on which a join can still open. */
 function ReopenAll({ steps = [], filter: { outcome, missing, executionId }, span }) {
-  const hasSome = ({ outcomes }) => [...outcomes.keys()].some((own) => isReopenable({ outcome: own }));
+  const hasSome = ({ outcomes }) =>
+    [...outcomes.keys()].some((own) => isReopenable({ outcome: own }));
   const ids = new Set(steps.filter(hasSome).map((step) => step.node));
   const picks = [...ids]
     .filter((node) => nodes.value?.get(node)?.isActive)
@@ -60,7 +63,11 @@ export function ResultsView({ parameters }) {
   const load = (place) => api.history({ ...filter, ...span.query, ...place });
   const page = usePage([filter, span.key], load, `${tally.total} ${span.startMs}`);
 
-  const asJoin = (own) => ({ node: own.mergeNodeId, id: own.executionId, attempt: own.attempt ?? 1 });
+  const asJoin = (own) => ({
+    node: own.mergeNodeId,
+    id: own.executionId,
+    attempt: own.attempt ?? 1,
+  });
   const pick = can("write") && {
     allows: isReopenable,
     nameOf: (result) => result.executionId,

@@ -19,7 +19,10 @@ async function find(execution) {
   const queues = new Map(await Promise.all(asking));
   const [found, rejections] = await Promise.all([api.joins(execution), api.rejected(execution)]);
   const joins = new Map(found.map(({ mergeNodeId, join }) => [mergeNodeId, join]));
-  const ids = new Set([...joins.keys(), ...[...queues.keys()].filter((id) => queues.get(id)?.count)]);
+  const ids = new Set([
+    ...joins.keys(),
+    ...[...queues.keys()].filter((id) => queues.get(id)?.count),
+  ]);
   const row = async (id) => ({ id, queue: queues.get(id), ...(await withNode(id, joins.get(id))) });
   const cutShort = [...queues.keys()].filter((id) => queues.get(id)?.complete === false);
   return { execution, rows: await Promise.all([...ids].map(row)), rejections, cutShort };
@@ -52,11 +55,13 @@ export function SearchView({ parameters: { execution: typed = "" } }) {
   `;
   return html`<${Page} title=${execution} subject="Search" about=${about}>
     <${Trouble} polls=${[finding]} />
-    ${(rows || !finding.problem) &&
-    html`<${Table}
-      columns=${columns} rows=${rows} keyOf=${({ id }) => id}
-      whenEmpty="No node has or remembers a join with this id. Letter case counts."
-    />`}
+    ${
+      (rows || !finding.problem) &&
+      html`<${Table}
+        columns=${columns} rows=${rows} keyOf=${({ id }) => id}
+        whenEmpty="No node has or remembers a join with this id. Letter case counts."
+      />`
+    }
     ${cutShort?.length > 0 && html`<p class="note">${listed(cutShort.map(nodeName))}: ${CUT_SHORT}</p>`}
     ${rejections && html`<${RejectionsCard} rejections=${rejections} />`}
   <//>`;

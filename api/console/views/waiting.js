@@ -18,7 +18,8 @@ const ACTIONS = [
   ["cancel", "Cancel", "write"],
 ];
 
-const NodeName = ({ id }) => html`${nodeName(id)} ${isDeleted(id) && html`<${Badge} word="deleted" />`}`;
+const NodeName = ({ id }) =>
+  html`${nodeName(id)} ${isDeleted(id) && html`<${Badge} word="deleted" />`}`;
 
 function progress({ reported, expected }) {
   if (!expected) return `${number(reported)} so far`;
@@ -47,11 +48,15 @@ const COLUMNS = {
 
 function NodeChips({ chosen, waiting, queued }) {
   const chip = (id, label, count, queue) =>
-    html`<a key=${id} href=${href("waiting", { node: id })} aria-current=${id === chosen ? "true" : null}>
+    html`<a
+      key=${id} href=${href("waiting", { node: id })} aria-current=${id === chosen ? "true" : null}
+    >
       ${label}
       <span class="muted">${number(count)}${queue?.count > 0 && ` · ${queuedLabel(queue)}`}</span>
     </a>`;
-  const busy = [...waiting].filter(([id, count]) => count || queued.get(id)?.count || id === chosen);
+  const busy = [...waiting].filter(
+    ([id, count]) => count || queued.get(id)?.count || id === chosen,
+  );
   return html`<nav class="chips" aria-label="Nodes">
     ${chip(undefined, "All nodes", sum(waiting.values()))}
     ${busy.map(([id, count]) => chip(id, html`<${NodeName} id=${id} />`, count, queued.get(id)))}

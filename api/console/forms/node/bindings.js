@@ -7,7 +7,14 @@ import { STATUSES } from "../../lib/nodes.js";
 import { html } from "../../lib/ui.js";
 import { useValue } from "../draft.js";
 import {
-  CheckField, ChoiceField, DurationField, ItemsField, NumberField, RowsField, Section, TextField,
+  CheckField,
+  ChoiceField,
+  DurationField,
+  ItemsField,
+  NumberField,
+  RowsField,
+  Section,
+  TextField,
   objectOf,
 } from "../fields.js";
 import { Preview } from "./preview.js";
@@ -52,7 +59,10 @@ function WhereField({ path }) {
   function convert(rows) {
     const byPath = Map.groupBy(rows, ([own]) => own.trim());
     const values = (same) => same.map(([, value]) => value.trim());
-    const entries = [...byPath].map(([own, same]) => [own, same.length > 1 ? values(same) : values(same)[0]]);
+    const entries = [...byPath].map(([own, same]) => [
+      own,
+      same.length > 1 ? values(same) : values(same)[0],
+    ]);
     return new Raw(JSON.stringify(Object.fromEntries(entries)));
   }
   return html`<${RowsField}
@@ -86,8 +96,9 @@ export function BindingFields({ path, kind }) {
   const [given] = useValue(path);
   const hasStatus = kind === "input" || kind === "branchesOn";
   const isTuned =
-    ["statusFrom", "timeFrom", "graceSeconds", "payloadFrom", "keyFormat"].some((own) => given[own]) ||
-    given.startFrom === "earliest";
+    ["statusFrom", "timeFrom", "graceSeconds", "payloadFrom", "keyFormat"].some(
+      (own) => given[own],
+    ) || given.startFrom === "earliest";
   const field = ([name, label, example]) =>
     html`<${PathField} path="${path}.${name}" label=${label} example=${example} />`;
   return html`
@@ -100,10 +111,14 @@ export function BindingFields({ path, kind }) {
       hint="A path in the record, such as value.orderId or headers.ce_subject."
     />
     ${PATHS[kind].map(field)}
-    ${kind === "branchesOn" &&
-    html`<${NumberField} path="${path}.firstIndex" label="Positions count from" placeholder="0" />`}
-    ${kind === "cancelOn" &&
-    html`<${CheckField} path="${path}.tombstones" label="Read tombstones, and only those" />`}
+    ${
+      kind === "branchesOn" &&
+      html`<${NumberField} path="${path}.firstIndex" label="Positions count from" placeholder="0" />`
+    }
+    ${
+      kind === "cancelOn" &&
+      html`<${CheckField} path="${path}.tombstones" label="Read tombstones, and only those" />`
+    }
     <${WhereField} path="${path}.where" />
     <${Section} title=${hasStatus ? "Status, payload and time" : "Payload and time"} isUsed=${isTuned}>
       ${hasStatus && html`<${StatusFields} path=${path} />`}
@@ -123,7 +138,8 @@ export function BindingFields({ path, kind }) {
   `;
 }
 
-const ListedBinding = ({ path }) => html`<${BindingFields} path=${path} kind=${path.split("[")[0]} />`;
+const ListedBinding = ({ path }) =>
+  html`<${BindingFields} path=${path} kind=${path.split("[")[0]} />`;
 
 export const BindingsField = ({ kind }) =>
   html`<${ItemsField}

@@ -27,7 +27,11 @@ const ORDERINGS = [
 
 /** Services and chains go by the id, so it is made readable, and is known before it is saved. */
 function idFor(name, taken) {
-  const words = (name ?? "").normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().match(/[a-z0-9]+/g);
+  const words = (name ?? "")
+    .normalize("NFKD")
+    .replace(/\p{M}/gu, "")
+    .toLowerCase()
+    .match(/[a-z0-9]+/g);
   const stem = words?.join("-").slice(0, LONGEST_MADE_ID) ?? "node";
   let id = stem;
   for (let count = 2; taken.has(id); count += 1) id = `${stem}-${count}`;
@@ -37,10 +41,12 @@ function idFor(name, taken) {
 const MoreSection = ({ node }) =>
   html`<${Section}
     title="More settings"
-    isUsed=${!node.isActive ||
-    !node.failFast ||
-    (node.ordering ?? "auto") !== "auto" ||
-    node.rememberSeconds !== NEW_NODE.rememberSeconds}
+    isUsed=${
+      !node.isActive ||
+      !node.failFast ||
+      (node.ordering ?? "auto") !== "auto" ||
+      node.rememberSeconds !== NEW_NODE.rememberSeconds
+    }
   >
     <${CheckField} path="isActive" label="Active: new joins may open" />
     <${CheckField} path="failFast" label="Fail as soon as the join cannot succeed" />
@@ -91,12 +97,14 @@ export function NodeForm({ node }) {
     <${TriggersSection} node=${original} />
     <${ResultSection} node=${original} />
     <${MoreSection} node=${original} />
-    ${node &&
-    html`<div class="grid last">
-      <${CheckField}
-        path="applyToPending" label="Apply to waiting joins too"
-        hint=${html`<${WhatWaits} node=${node} /> Without this, they keep their version.`}
-      />
-    </div>`}
+    ${
+      node &&
+      html`<div class="grid last">
+        <${CheckField}
+          path="applyToPending" label="Apply to waiting joins too"
+          hint=${html`<${WhatWaits} node=${node} /> Without this, they keep their version.`}
+        />
+      </div>`
+    }
   <//>`;
 }

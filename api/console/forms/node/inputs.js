@@ -6,7 +6,14 @@ import { useFirst } from "../../lib/parts.js";
 import { html, useContext } from "../../lib/ui.js";
 import { FormContext, resolve, useValue } from "../draft.js";
 import {
-  ChoiceField, Group, ItemsField, NumberField, TextField, Tick, TicksField, numeric,
+  ChoiceField,
+  Group,
+  ItemsField,
+  NumberField,
+  TextField,
+  Tick,
+  TicksField,
+  numeric,
 } from "../fields.js";
 import { BindingFields, BindingsField } from "./bindings.js";
 import { NEW_INPUT, USUAL_TYPE, heeded } from "./model.js";
@@ -40,19 +47,25 @@ function InputFields({ path }) {
   const upstream = [["", "Choose a node"], ...others.map((other) => [other, nodeName(other)])];
   const hasType = showsTypes || ![USUAL_TYPE, "merge-node"].includes(nodeType);
   return html`
-    ${source === "node"
-      ? html`<${ChoiceField} path="${path}.upstream" label="Node" choices=${upstream} />`
-      : html`<${TextField} path="${path}.nodeId" label="Branch name" />`}
+    ${
+      source === "node"
+        ? html`<${ChoiceField} path="${path}.upstream" label="Node" choices=${upstream} />`
+        : html`<${TextField} path="${path}.nodeId" label="Branch name" />`
+    }
     <${ChoiceField} path="${path}.source" label="Comes from" choices=${SOURCES} />
-    ${source !== "node" &&
-    hasType &&
-    html`<${TextField}
-      path="${path}.nodeType" label="Type" empty=${USUAL_TYPE} wide
-      hint="Only a label: it makes the input read no topic."
-    />`}
+    ${
+      source !== "node" &&
+      hasType &&
+      html`<${TextField}
+        path="${path}.nodeType" label="Type" empty=${USUAL_TYPE} wide
+        hint="Only a label: it makes the input read no topic."
+      />`
+    }
     ${source === "topic" && html`<${BindingFields} path=${path} kind="input" />`}
-    ${heeds.conditions &&
-    html`<${TicksField} path="${path}.meets" label="Its condition is met by" words=${STATUSES} />`}
+    ${
+      heeds.conditions &&
+      html`<${TicksField} path="${path}.meets" label="Its condition is met by" words=${STATUSES} />`
+    }
   `;
 }
 
@@ -87,18 +100,24 @@ export function Branches() {
     />
     ${isOpen && html`<${BindingsField} kind="branchesOn" />`}
     ${!isOpen && heeds.selection && html`<${Selection} inputs=${inputs} />`}
-    ${heeds.count &&
-    html`<${NumberField}
-      path="expectedBranchCount" label="Branches needed"
-      convert=${(text) => (text.toLowerCase() === "all" ? undefined : numeric(text))}
-      placeholder=${isOpen ? "What events say" : "All"}
-      hint=${!isOpen && "Fewer than the inputs is a quorum."}
-    />`}
-    ${heeds.maxFailures &&
-    html`<${NumberField}
-      path="maxFailures" label="Failures allowed" empty=${0} hint="A number, or a share such as 2%."
-    />`}
-    ${heeds.conditions &&
-    html`<${ChoiceField} path="conditionRelation" label="Conditions to meet" choices=${RELATIONS} />`}
+    ${
+      heeds.count &&
+      html`<${NumberField}
+        path="expectedBranchCount" label="Branches needed"
+        convert=${(text) => (text.toLowerCase() === "all" ? undefined : numeric(text))}
+        placeholder=${isOpen ? "What events say" : "All"}
+        hint=${!isOpen && "Fewer than the inputs is a quorum."}
+      />`
+    }
+    ${
+      heeds.maxFailures &&
+      html`<${NumberField}
+        path="maxFailures" label="Failures allowed" empty=${0} hint="A number, or a share such as 2%."
+      />`
+    }
+    ${
+      heeds.conditions &&
+      html`<${ChoiceField} path="conditionRelation" label="Conditions to meet" choices=${RELATIONS} />`
+    }
   `;
 }

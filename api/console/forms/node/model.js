@@ -150,7 +150,9 @@ export const editedFields = (original, node) =>
 export function changesOnto(base, node, edited) {
   // The rule is saved whole, or a part of it that the form hides could be left from another rule.
   const names = RULE.some((name) => edited.has(name)) ? new Set([...edited, ...RULE]) : edited;
-  return Object.fromEntries(Object.entries(differences(base, node)).filter(([name]) => names.has(name)));
+  return Object.fromEntries(
+    Object.entries(differences(base, node)).filter(([name]) => names.has(name)),
+  );
 }
 
 /** The path in the draft for one in an error of the API. */

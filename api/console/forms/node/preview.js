@@ -60,8 +60,10 @@ function Records({ asked }) {
     return api.preview(new Raw(asked));
   };
   const { data, problem } = usePoll(asked, ask, POLL_MS);
-  if (problem) return html`<p class="error">${sentence(problem.message.replace(/^binding\./, ""))}</p>`;
-  if (!data?.records.length) return html`<p class="note">${NO_RECORDS[data?.source] ?? "Reading…"}</p>`;
+  if (problem)
+    return html`<p class="error">${sentence(problem.message.replace(/^binding\./, ""))}</p>`;
+  if (!data?.records.length)
+    return html`<p class="note">${NO_RECORDS[data?.source] ?? "Reading…"}</p>`;
   const isRead = data.source === "topic";
   const item = ({ at, record, ...outcome }) =>
     html`<li key=${isRead ? at + record.value.text : ""}>
@@ -83,13 +85,15 @@ export function Preview({ path, kind }) {
     <${Button} class="link" aria-expanded=${isShown} onClick=${() => setSample(isShown ? null : "")}>
       ${isShown ? "Hide the preview" : "Preview the latest records"}
     <//>
-    ${isShown &&
-    html`<section class="preview" aria-label="Preview">
-      <${Records} asked=${asked} />
-      <textarea
-        aria-label="Sample value" placeholder="Or paste a record's value here" rows="2"
-        spellcheck=${false} value=${sample} onInput=${(event) => setSample(event.target.value)}
-      />
-    </section>`}
+    ${
+      isShown &&
+      html`<section class="preview" aria-label="Preview">
+        <${Records} asked=${asked} />
+        <textarea
+          aria-label="Sample value" placeholder="Or paste a record's value here" rows="2"
+          spellcheck=${false} value=${sample} onInput=${(event) => setSample(event.target.value)}
+        />
+      </section>`
+    }
   </div>`;
 }

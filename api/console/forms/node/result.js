@@ -6,8 +6,15 @@ import { OUTCOMES } from "../../lib/nodes.js";
 import { html } from "../../lib/ui.js";
 import { useValue } from "../draft.js";
 import {
-  ChoiceField, ItemsField, JsonField, NumberField, RowsField, Section, TextField,
-  TicksField, objectOf,
+  ChoiceField,
+  ItemsField,
+  JsonField,
+  NumberField,
+  RowsField,
+  Section,
+  TextField,
+  TicksField,
+  objectOf,
 } from "../fields.js";
 
 const COMBINATIONS = [
@@ -25,7 +32,10 @@ export const TOPICS = {
 };
 const NEW_ENTRIES = {
   "Add a record": { outcomes: ["merged"] },
-  "Add an accumulator command": { outcomes: ["merged"], accumulate: { operationType: "increment" } },
+  "Add an accumulator command": {
+    outcomes: ["merged"],
+    accumulate: { operationType: "increment" },
+  },
 };
 
 const textOrNone = (value) => (value instanceof Raw && value.isNull ? "" : asText(value));
@@ -69,9 +79,11 @@ const CommandFields = ({ path }) => html`
 function EntryFields({ path }) {
   const [command] = useValue(`${path}.accumulate`);
   return html`
-    ${command
-      ? html`<${CommandFields} path="${path}.accumulate" />`
-      : html`<${RecordFields} path=${path} />`}
+    ${
+      command
+        ? html`<${CommandFields} path="${path}.accumulate" />`
+        : html`<${RecordFields} path=${path} />`
+    }
     <${TicksField} path="${path}.outcomes" label="Written for" words=${[...OUTCOMES, "waiting"]} />
   `;
 }

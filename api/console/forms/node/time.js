@@ -4,8 +4,17 @@ import { momentOf } from "../../lib/nodes.js";
 import { html } from "../../lib/ui.js";
 import { useEntry, useValue } from "../draft.js";
 import {
-  CheckField, ChoiceField, DurationField, Field, Group, ListField, RowsField, TextField, TextInput,
-  objectOf, splitList,
+  CheckField,
+  ChoiceField,
+  DurationField,
+  Field,
+  Group,
+  ListField,
+  RowsField,
+  TextField,
+  TextInput,
+  objectOf,
+  splitList,
 } from "../fields.js";
 
 const WEEK = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
@@ -33,7 +42,12 @@ function DayBar({ ranges }) {
     const [, ...digits] = range.match(/^(\d\d?):(\d\d)\s*-\s*(\d\d?):(\d\d)$/) ?? [];
     const [from, to] = [digits[0] * 60 + +digits[1], digits[2] * 60 + +digits[3]];
     if (!digits.length) return [];
-    return from < to ? [[from, to]] : [[from, DAY_MINUTES], [0, to]];
+    return from < to
+      ? [[from, to]]
+      : [
+          [from, DAY_MINUTES],
+          [0, to],
+        ];
   });
   const share = (minutes) => `${(minutes / DAY_MINUTES) * 100}%`;
   const part = ([from, to]) => html`<i style=${{ left: share(from), width: share(to - from) }} />`;
@@ -71,7 +85,10 @@ const BusinessHours = () =>
       />
       <${RowsField}
         path="businessHours.dates" label="Dates with other hours" what="a date"
-        columns=${[{ label: "Date", type: "date" }, { label: "Hours", placeholder: "Closed" }]}
+        columns=${[
+          { label: "Date", type: "date" },
+          { label: "Hours", placeholder: "Closed" },
+        ]}
         show=${(dates = {}) => Object.entries(dates).map(([date, own]) => [date, own.join(", ")])}
         convert=${(rows) => objectOf(rows.map(([date, text]) => [date, rangesIn(text)]))}
       />

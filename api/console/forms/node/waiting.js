@@ -42,7 +42,9 @@ export function DeletionForm({ node }) {
     await api.deleteNode(seen).catch(async (problem) => {
       if (problem.status !== 412) throw problem;
       setSeen((await api.node(node._id)) ?? seen);
-      throw new Error("not deleted: someone has just changed it. Press Delete to delete it all the same");
+      throw new Error(
+        "not deleted: someone has just changed it. Press Delete to delete it all the same",
+      );
     });
     toast(`${node.name} is deleted`);
   }
