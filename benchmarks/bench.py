@@ -123,10 +123,10 @@ class Bench:
         """The time, and then the CPU time of these workers, of the brokers and of Redis."""
         return time.monotonic(), cpu_s(*workers), cpu_s(*self.kafka.brokers), cpu_s(self.redis)
 
-    def watch(self, workers, progress, goal, events):
+    def watch(self, workers, progress, goal, events, span=TIMED_SPAN):
         """Wait until `progress()` reaches `goal`, which takes `events`, timing only a span of that."""
         samples, give_up_at = [], time.monotonic() + GIVE_UP_S
-        for share in (*TIMED_SPAN, 1):
+        for share in (*span, 1):
             while (done := progress()) < share * goal:
                 assert time.monotonic() < give_up_at, f"stuck at {done} of {goal}"
                 assert all(worker.running for worker in workers), workers[0].output()[-3000:]

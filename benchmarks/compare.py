@@ -1,49 +1,78 @@
-"""fanin and its peers in turn on one backlog: `python -m benchmarks.compare`."""
+"""fanin and its peers in turn on one backlog: `python -m benchmarks.compare [keyed|topics]`."""
 
-import os
+import io
+import json
 import statistics
-import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
+from contextlib import ExitStack
 from dataclasses import astuple
-from functools import cache
-from pathlib import Path
+from typing import NamedTuple
 
 import click
+import fastavro
 import msgspec
 
+from fanin.engine.serdes.framing import frame
 from tests.servers.processes import until
-from tests.servers.programs import CACHE, jdk, kafka_classpath
+from tests.servers.registry import StandInRegistry
 
 from .bench import (
-    NODE,
+    FILLING,
     PAYLOAD,
     SHARDS,
+    TIMED_SPAN,
     Measured,
+    event,
     execution_id,
-    fill,
     pairs,
     print_table,
     servers,
 )
+from .contenders import LABELS, start
 from .latency import consumer, latency
+from .routes import KEYED, ON_TOPICS, prepare, produce_all
+from .targets.formats import avro_record
 
-PEERS = Path(__file__).with_name("peers")
-LABELS = {
-    "floor": "aiokafka copying records (the floor)",
-    "tuned": "Streams, processor, in memory, tuned",
-    "fanin": "fanin",
-    "rocksdb": "Streams, processor, RocksDB, defaults",
-    "windowed": "Streams, its own windowed join",
-    "quix-5s": "Quix Streams, commits every 5 s",
-    "quix": "Quix Streams, commits every 100 ms",
-    "faust": "Faust (at least once)",
+
+class Table(NamedTuple):
+    route: str
+    inputs: list[str]
+    peers: list[str]
+    # The share of the results that is timed, and the rates at which latency is measured.
+    span: tuple[float, float]
+    rates: list[int]
+
+
+TABLES = {
+    "keyed": Table(
+        KEYED,
+        ["events"],
+        ["floor", "tuned", "fanin", "rocksdb", "windowed", "quix-5s", "quix", "faust"],
+        TIMED_SPAN,
+        [200, 2000],
+    ),
+    # Nearly all is timed, as one that repartitions ahead of its join would do that before the clock starts.
+    "topics": Table(
+        ON_TOPICS,
+        ["a", "b"],
+        ["tuned", "fanin", "avro", "rocksdb", "windowed", "quix-5s", "quix-1s", "quix"],
+        (0.05, 0.99),
+        [2000],
+    ),
 }
-QUIX_COMMIT_S = {"quix": 0.1, "quix-5s": 5}
 WITH_LATENCY = ("fanin", "tuned", "rocksdb", "quix")
-RATES = (200, 2000)
 FAUST_EVENTS = 200_000
+
+
+AVRO = avro_record(
+    "Event",
+    mergeNodeId="string",
+    executionId="string",
+    nodeId="string",
+    payload=avro_record("Payment", amount="long", currency="string", note="string"),
+)
 
 
 class Branch(msgspec.Struct):
@@ -56,83 +85,37 @@ class Result(msgspec.Struct):
     branches: list[Branch]
 
 
-@cache
-def peer_python():
-    folder, uv = CACHE / "peers", [sys.executable, "-m", "uv"]
-    subprocess.run(
-        [*uv, "venv", "-q", "--allow-existing", "--python", sys.executable, folder], check=True
-    )
-    wanted = [
-        "quixstreams==3.28.*",
-        "faust-streaming==0.15.3",
-        "aiokafka<0.15",
-        "packaging",
-        "msgspec",
-    ]
-    subprocess.run([*uv, "pip", "install", "-q", "--python", folder, *wanted], check=True)
-    return folder / "bin/python"
+class Backlog:
+    """Events that several peers read in turn."""
+
+    def __init__(self, deployment, table, joins, encode=lambda _key, value: value):
+        self.deployment, self.table, self.joins = deployment, table, joins
+        self.produce = prepare(deployment, table.route)
+        self.keys = set(map(execution_id, range(joins)))
+        # In proportion, so that the timed part of any backlog has both branches alike.
+        records = pairs(joins, distance=joins // 10)
+        produce_all(deployment.producer(**FILLING), self.produce, records, encode)
+
+    def payloads(self, key):
+        if self.table.route == KEYED:
+            return dict.fromkeys("AB", PAYLOAD)
+        return {name: event(0, name.encode())[1].replace(execution_id(0), key) for name in "AB"}
 
 
-@cache
-def peer_java():
-    classes = CACHE / "peer-classes"
-    subprocess.run(
-        [
-            jdk("javac"),
-            "-proc:none",
-            "-cp",
-            kafka_classpath(),
-            "-d",
-            classes,
-            PEERS / "Streams.java",
-        ],
-        check=True,
-    )
-    return [jdk(), "-cp", os.pathsep.join([kafka_classpath(), str(classes)])]
+def as_avro(registry):
+    """Every id is as long as the first, so that one's two records serve as the patterns for all."""
+    schema_id, patterns = registry.register("event", AVRO), {}
+    for key, value in (event(0, b"A"), event(0, b"B")):
+        fastavro.schemaless_writer(out := io.BytesIO(), AVRO, json.loads(value))
+        patterns[value.replace(key, b"")] = frame(schema_id, out.getvalue())
+    first = execution_id(0)
+    return lambda key, value: patterns[value.replace(key, b"")].replace(first, key)
 
 
-def start(deployment, peer, run):
-    """The process, and the name of the topic that it writes."""
-    if peer == "fanin":
-        return deployment.worker(), "merged"
-    output = f"{peer}-{run}"
-    deployment.create_topic(output, SHARDS)
-    places = (
-        deployment.env["FANIN_KAFKA"],
-        deployment.topic("events"),
-        deployment.topic(output),
-        deployment.folder / output,
-    )
-    if peer in QUIX_COMMIT_S:
-        program, places = (
-            [peer_python(), "-B", PEERS / "quix_join.py"],
-            (*places, QUIX_COMMIT_S[peer]),
-        )
-    elif peer == "faust":
-        program = [peer_python(), "-B", PEERS / "faust_join.py"]
-    elif peer == "floor":
-        program = [sys.executable, PEERS / "floor.py"]
-    else:
-        program = [
-            *peer_java(),
-            *(["-Xms2g", "-Xmx2g", "-XX:+UseParallelGC"] if peer == "tuned" else ["-Xmx1g"]),
-            "Streams",
-            peer,
-        ]
-    return deployment.spawn(*places, program=program), output
-
-
-def check(deployment, topic, keys, *, copies):
+def check(backlog, topic, *, copies):
     """Every join has one right result; or for the floor, both its events are there."""
-    reader, seen, wanted = (
-        consumer(deployment, topic, [0] * SHARDS),
-        Counter(),
-        len(keys) * (1 + copies),
-    )
-    decode, branches = (
-        msgspec.json.Decoder(Result).decode,
-        {"A": msgspec.Raw(PAYLOAD), "B": msgspec.Raw(PAYLOAD)},
-    )
+    reader, seen = consumer(backlog.deployment, topic, [0] * SHARDS), Counter()
+    decode, wanted = msgspec.json.Decoder(Result).decode, len(backlog.keys) * (1 + copies)
     quiet_since, total = time.monotonic(), 0
     while time.monotonic() - quiet_since < (30 if total < wanted else 0.3):
         for message in reader.consume(10_000, 0.1):
@@ -140,26 +123,29 @@ def check(deployment, topic, keys, *, copies):
             seen[message.key()] += 1
             if not copies:
                 result = decode(message.value())
-                assert (result.outcome, {b.webhookId: b.payload for b in result.branches}) == (
-                    "merged",
-                    branches,
-                )
+                payloads = {own.webhookId: bytes(own.payload) for own in result.branches}
+                assert (result.outcome, payloads) == ("merged", backlog.payloads(message.key()))
     reader.close()
-    assert (total, seen.keys(), set(seen.values())) == (wanted, keys, {1 + copies}), (
+    assert (total, seen.keys(), set(seen.values())) == (wanted, backlog.keys, {1 + copies}), (
         f"{topic} is wrong"
     )
 
 
-def run_peer(bench, deployment, peer, run, joins, keys):
-    process, topic = start(deployment, peer, run)
-    outputs = 2 if peer == "floor" else 1
-    measured = bench.watch([process], written_ever(deployment, topic), joins * outputs, 2 * joins)
-    check(deployment, topic, keys, copies=peer == "floor")
+def run_peer(bench, backlog, peer, run, *, with_latency):
+    deployment, table, joins = backlog.deployment, backlog.table, backlog.joins
+    process, topic = start(deployment, peer, run, table.inputs)
+    outputs = joins * (2 if peer == "floor" else 1)
+    measured = bench.watch(
+        [process], written_ever(deployment, topic), outputs, 2 * joins, table.span
+    )
+    check(backlog, topic, copies=peer == "floor")
     latencies = [
-        latency(deployment, process, topic, rate, keys) for rate in RATES if peer in WITH_LATENCY
+        latency(deployment, process, topic, rate, backlog.keys, backlog.produce)
+        for rate in table.rates
+        if with_latency and peer in WITH_LATENCY
     ]
     process.kill()
-    reset(bench, deployment)
+    reset(bench, deployment, table.inputs)
     print(f"{peer}: {measured} {latencies}", file=sys.stderr, flush=True)
     return measured, latencies
 
@@ -169,9 +155,9 @@ def written_ever(deployment, topic):
     return lambda: sum(deployment.ends(partitions).values())
 
 
-def reset(bench, deployment):
+def reset(bench, deployment, inputs):
     """Leave only the backlog and the node."""
-    kept = [deployment.topic(name) for name in ("events", "internal.nodes")]
+    kept = [deployment.topic(name) for name in (*inputs, "events", "internal.nodes")]
     topics = [
         t
         for t in deployment.admin.list_topics(timeout=30).topics
@@ -184,25 +170,29 @@ def reset(bench, deployment):
     bench.flush(deployment)
 
 
-def plot(medians, path):
+def plot(tables, path):
+    """`tables` has each peer's rate, by route."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 3.4), dpi=130, layout="constrained")
-    axes, order = figure.subplots(), sorted(medians, key=lambda peer: medians[peer].rate)
-    colours = [
-        "#0d9488" if peer == "fanin" else "#cbd5e1" if peer == "floor" else "#64748b"
-        for peer in order
-    ]
-    bars = axes.barh(
-        [LABELS[peer] for peer in order], [medians[peer].rate for peer in order], color=colours
-    )
-    axes.bar_label(bars, [f"{medians[peer].rate:,.0f}" for peer in order], padding=4)
-    axes.set(title="Events a second, one worker", xticks=[], xmargin=0.12)
-    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure = Figure(figsize=(8, 3.2 * len(tables)), dpi=130, layout="constrained")
+    panels = figure.subplots(len(tables), sharex=True, squeeze=False).flat
+    colours = {"fanin": "#0d9488", "avro": "#0d9488", "floor": "#cbd5e1"}
+    for axes, (route, rates) in zip(panels, tables.items(), strict=True):
+        order = sorted(rates, key=rates.get)
+        bars = axes.barh(
+            [LABELS[peer] for peer in order],
+            [rates[peer] for peer in order],
+            color=[colours.get(peer, "#64748b") for peer in order],
+        )
+        axes.bar_label(bars, [f"{rates[peer]:,.0f}" for peer in order], padding=4)
+        axes.set(title=f"Events a second, one worker, {route}", xticks=[], xmargin=0.12)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
     figure.savefig(path)
 
 
-def report(runs, plot_path):
+def report(table, runs):
+    """Prints the medians, and returns those of the rates."""
+
     def median(rows):
         return [statistics.median(column) for column in zip(*rows, strict=True)]
 
@@ -211,7 +201,7 @@ def report(runs, plot_path):
     }
     ours = medians.get("fanin") or next(iter(medians.values()))
     print_table(
-        ["", "events/s", "fanin's ratio", "worker µs", "broker µs", "Redis µs", "memory, MB"],
+        [table.route, "events/s", "fanin's ratio", "worker µs", "broker µs", "Redis µs", "MB"],
         [
             [
                 LABELS[peer],
@@ -225,42 +215,55 @@ def report(runs, plot_path):
     )
     print()
     print_table(
-        ["", *(f"at {rate:,}/s: p50 / p99 ms, core" for rate in RATES)],
+        ["", *(f"at {rate:,}/s: p50 / p99 ms, core" for rate in table.rates)],
         [
             [
                 LABELS[peer],
                 *(
-                    "{:.0f} / {:.0f}, {:.0%}".format(*median(run[1][n] for run in own))
-                    for n in range(len(RATES))
+                    "{:.0f} / {:.0f}, {:.0%}".format(*median(at_rate))
+                    for at_rate in zip(*(latencies for _, latencies in own), strict=True)
                 ),
             ]
             for peer, own in runs.items()
-            if peer in WITH_LATENCY
+            if own[0][1]
         ],
     )
-    plot(medians, plot_path)
+    print()
+    return {peer: measured.rate for peer, measured in medians.items()}
+
+
+def compare(bench, table, peers, events, runs, *, with_latency):
+    found = defaultdict(list)
+    with ExitStack() as stack:
+        usual, small, binary = stack.enter_context(bench.deployments([], [], []))
+        backlogs = dict.fromkeys(peers, Backlog(usual, table, events // 2))
+        if "faust" in peers:
+            backlogs["faust"] = Backlog(small, table, min(events, FAUST_EVENTS) // 2)
+        if "avro" in peers:
+            registry = stack.enter_context(StandInRegistry())
+            binary.env["FANIN_SCHEMA_REGISTRY"] = registry.url
+            backlogs["avro"] = Backlog(binary, table, events // 2, as_avro(registry))
+        for run in range(runs):
+            for peer, backlog in backlogs.items():
+                found[peer].append(run_peer(bench, backlog, peer, run, with_latency=with_latency))
+    return found
 
 
 @click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(list(TABLES)))
 @click.option("--events", default=2_000_000, show_default=True)
 @click.option("--runs", default=3, show_default=True)
-@click.option(
-    "--peer", "peers", multiple=True, type=click.Choice(list(LABELS)), default=list(LABELS)
-)
+@click.option("--peer", "chosen", multiple=True, type=click.Choice(list(LABELS)))
+@click.option("--latency/--no-latency", "with_latency", default=True)
 @click.option("--plot", "plot_path", default="throughput.png", show_default=True)
-def main(events, runs, peers, plot_path):
-    found = defaultdict(list)
-    with servers() as bench, bench.deployments([NODE], [NODE]) as (large, small):
-        backlogs = {}
-        for deployment, joins in ((large, events // 2), (small, min(events, FAUST_EVENTS) // 2)):
-            # In proportion, so that the timed part of any backlog has both branches alike.
-            fill(deployment, pairs(joins, distance=joins // 10))
-            backlogs[deployment] = joins, set(map(execution_id, range(joins)))
-        for run in range(runs):
-            for peer in peers:
-                deployment = small if peer == "faust" else large
-                found[peer].append(run_peer(bench, deployment, peer, run, *backlogs[deployment]))
-    report(found, plot_path)
+def main(names, events, runs, chosen, with_latency, plot_path):
+    rates = {}
+    with servers() as bench:
+        for table in map(TABLES.get, names or TABLES):
+            peers = [peer for peer in table.peers if peer in (chosen or table.peers)]
+            found = compare(bench, table, peers, events, runs, with_latency=with_latency)
+            rates[table.route] = report(table, found)
+    plot(rates, plot_path)
 
 
 if __name__ == "__main__":

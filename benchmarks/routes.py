@@ -20,13 +20,24 @@ def prepare(deployment, route, **binding):
     else:
         deployment.apply(NODE)
 
-    def produce(producer, key, value, **more):
+    def produce(producer, key, value, encoded=None, **more):
         if route == KEYED:
             producer.produce(events, value, key, **more)
         elif route == NOT_KEYED:
             producer.produce(events, value, key, partition=rng.randrange(SHARDS), **more)
         else:
             topic = first if b'"nodeId":"A"' in value else second
-            producer.produce(topic, value, partition=rng.randrange(SHARDS), **more)
+            producer.produce(topic, encoded or value, partition=rng.randrange(SHARDS), **more)
 
     return produce
+
+
+def produce_all(producer, produce, records, encode):
+    for key, value in records:
+        while True:
+            try:
+                produce(producer, key, value, encode(key, value))
+                break
+            except BufferError:
+                producer.poll(0.01)
+    assert producer.flush(120) == 0

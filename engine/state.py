@@ -19,8 +19,9 @@ Changes = dict[bytes, bytes | None]
 
 TTL_KIND: Final = ord("m")
 LAST_TIMED: Final = ord("Z")
-# Entries of these kinds take a few kilobytes at most, so a store may load any number at once.
-SMALL_KINDS: Final = b"AJbfc"
+# A store may load any number of these at once. They take a few kilobytes at most; or, as a queue's
+# runs do, they have their sizes in their keys, and whoever asks for them keeps count.
+BOUNDED_KINDS: Final = b"AJbfcQ"
 DUE_BYTES: Final = 8
 EXPIRY_BYTES: Final = 6
 

@@ -170,6 +170,10 @@ class Step:
         self.publish(output)
         self.stats.counts["rejected", (header(output.headers, "fanin.reason") or b"").decode()] += 1
 
+    def forwarded_to(self, inbox: str) -> list[Output]:
+        """The forwards as records."""
+        return [Output(inbox, None, message, (), shard) for shard, message in self.forwards]
+
     def forward(self, shard: int, message: bytes) -> None:
         self.forwards.append((shard, message))
         self.size += len(message)

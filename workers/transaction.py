@@ -149,8 +149,7 @@ class Transactor:
 
     def _forwards(self, step: Step) -> list[Output]:
         step.stats.counts["forwards",] += len(step.forwards)
-        inbox = self._context.topics.inbox(self._context.kind)
-        return [Output(inbox, None, message, (), shard) for shard, message in step.forwards]
+        return step.forwarded_to(self._context.topics.inbox(self._context.kind))
 
 
 class _Refusals:

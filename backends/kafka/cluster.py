@@ -14,6 +14,7 @@ from ...schemas.errors import Misconfigured, Unavailable
 from ..ports import Partition
 from ..settings import Settings, wall_clock_ms
 from .answers import Row
+from .compressing import chosen_codec
 from .connections import Pool
 from .directory import Directory
 from .metadata import Address, Metadata, MetadataRequest
@@ -80,6 +81,7 @@ class Cluster:
             raise Misconfigured("set FANIN_KAFKA or --kafka to the brokers, such as localhost:9092")
         self.servers = settings.kafka
         self.options = security_options(settings.kafka_config)
+        self.codec = chosen_codec(settings.kafka_config)
         try:
             hosts = [host.strip().rpartition("://")[2] for host in self.servers.split(",")]
             self.seeds: list[Address] = [(host, port) for host, port, _ in collect_hosts(hosts)]

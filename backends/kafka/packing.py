@@ -16,6 +16,7 @@ from ...engine.varints import (
     write_number,
 )
 from ..ports import Partition
+from .compressing import Codec
 from .unpacking import TRANSACTIONAL, Packed
 
 BATCH_BYTES: Final = 900_000
@@ -58,16 +59,25 @@ class Batch:
         return True
 
     def seal(
-        self, now_ms: int, producer_id: int = -1, epoch: int = -1, sequence: int = -1
+        self,
+        now_ms: int,
+        producer_id: int = -1,
+        epoch: int = -1,
+        sequence: int = -1,
+        codec: Codec | None = None,
     ) -> tuple[bytes, bytes]:
         """The batch in two parts. With a producer, it belongs to that one's transaction."""
         attributes, count = TRANSACTIONAL if producer_id >= 0 else 0, self.count
+        if codec is not None:
+            attributes |= codec.number
         head = _HEAD.pack(
             attributes, count - 1, now_ms, now_ms, producer_id, epoch, sequence, count
         )
         for at, byte in enumerate(head):
             self._out[at] = byte
         body = self._out.getvalue()
+        if codec is not None:
+            body = b"".join([head, codec.compress(body[_HEAD.size :])])
         # The length counts from its own end.
         return _PREFIX.pack(0, _PREFIX.size - 12 + len(body), -1, 2, crc32c(body)), body
 

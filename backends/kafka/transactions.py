@@ -155,7 +155,9 @@ class KafkaProducer:
         """Send each partition's next batch, and return the offsets of those that were taken."""
         own, batches, now_ms = self._id, self._outbox.take_next(), self._cluster.now_ms()
         sealed = {
-            partition: batch.seal(now_ms, own.producer_id, own.epoch, self._sequences[partition])
+            partition: batch.seal(
+                now_ms, own.producer_id, own.epoch, self._sequences[partition], self._cluster.codec
+            )
             for partition, batch in batches.items()
         }
         try:

@@ -2,7 +2,7 @@
 
 from typing import final
 
-from ...engine.state import SMALL_KINDS, TTL_KIND, UNINDEXED, Changes, due_of, index_of, is_timed
+from ...engine.state import BOUNDED_KINDS, TTL_KIND, UNINDEXED, Changes, due_of, index_of, is_timed
 from .buckets import Rewrite, Table, find
 from .commands import Command, Edit
 
@@ -11,7 +11,7 @@ Values = list[bytes | None]
 
 @final
 class Lookup:
-    """Adds to an `HMGET` the fields of the keys whose values are surely small."""
+    """Adds to an `HMGET` the fields of the keys whose values are of a bounded size."""
 
     def __init__(self, keys: list[bytes], table: Table, command: Command) -> None:
         self.asked: list[bytes] = []
@@ -20,7 +20,7 @@ class Lookup:
             kind = key[0]
             if kind == TTL_KIND:
                 command.add_number(table.bucket_of(key))
-            elif kind in SMALL_KINDS:
+            elif kind in BOUNDED_KINDS:
                 command.add(key)
             else:
                 self.large.append(key)

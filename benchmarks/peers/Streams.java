@@ -10,6 +10,7 @@ import java.util.Arrays;
 import java.util.Properties;
 import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
+import org.apache.kafka.streams.KeyValue;
 import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.kstream.JoinWindows;
 import org.apache.kafka.streams.kstream.KStream;
@@ -20,7 +21,11 @@ import org.apache.kafka.streams.processor.api.Record;
 import org.apache.kafka.streams.state.KeyValueStore;
 import org.apache.kafka.streams.state.Stores;
 
-/** The join in Kafka Streams, exactly once. Arguments: variant, servers, input, output, folder. */
+/**
+ * The join in Kafka Streams, exactly once. Arguments: variant, servers, input, output, folder.
+ *
+ * <p>The input is one topic of keyed events; or two, with a comma between, whose records have no key.
+ */
 public class Streams {
     static final Duration TIMEOUT = Duration.ofDays(1);
     static final JsonFactory JSON = new JsonFactory();
@@ -45,13 +50,22 @@ public class Streams {
         }
 
         var builder = new StreamsBuilder();
-        KStream<String, byte[]> events = builder.stream(args[2]);
+        var inputs = args[2].split(",");
+        KStream<String, byte[]> a, b, branches;
+        if (inputs.length == 1) {
+            branches = builder.<String, byte[]>stream(inputs[0]).mapValues(Streams::branch);
+            a = b = branches;
+        } else {
+            a = builder.<String, byte[]>stream(inputs[0]).map((key, value) -> rekeyed('A', value));
+            b = builder.<String, byte[]>stream(inputs[1]).map((key, value) -> rekeyed('B', value));
+            branches = variant.equals("windowed") ? null : a.merge(b).repartition();
+        }
         if (variant.equals("windowed")) {
-            var branches = events.mapValues(Streams::branch);
-            branches.filter((key, branch) -> branch[0] == 'A')
+            // A join repartitions by itself those of its sides whose keys have changed.
+            a.filter((key, branch) -> branch[0] == 'A')
                 .outerJoin(
-                    branches.filter((key, branch) -> branch[0] == 'B'),
-                    (key, a, b) -> result(key, a, b, System.currentTimeMillis()),
+                    b.filter((key, branch) -> branch[0] == 'B'),
+                    (key, one, other) -> result(key, one, other, System.currentTimeMillis()),
                     JoinWindows.ofTimeDifferenceWithNoGrace(TIMEOUT))
                 .to(args[3]);
         } else {
@@ -59,7 +73,7 @@ public class Streams {
             var store = variant.equals("tuned")
                 ? Stores.lruMap("joins", 10_000_000) : Stores.persistentKeyValueStore("joins");
             builder.addStateStore(Stores.keyValueStoreBuilder(store, Serdes.String(), Serdes.ByteArray()));
-            events.process(Join::new, "joins").to(args[3]);
+            branches.process(Join::new, "joins").to(args[3]);
         }
         new KafkaStreams(builder.build(), settings).start();
     }
@@ -79,7 +93,7 @@ public class Streams {
 
         @Override
         public void process(Record<String, byte[]> event) {
-            var branch = branch(event.value());
+            var branch = event.value();
             var stored = joins.get(event.key());
             if (stored == null) {
                 joins.put(event.key(), stamped(event.timestamp(), branch));
@@ -122,6 +136,21 @@ public class Streams {
                 if (field.equals("payload")) end = (int) parser.currentLocation().getByteOffset();
             }
             return ByteBuffer.allocate(1 + end - start).put((byte) name).put(event, start, end - start).array();
+        } catch (IOException error) {
+            throw new UncheckedIOException(error);
+        }
+    }
+
+    /** A record of a user's topic under its execution's id. It is read only as far as that. */
+    static KeyValue<String, byte[]> rekeyed(char name, byte[] value) {
+        try (var parser = JSON.createParser(value)) {
+            parser.nextToken();
+            while (!parser.nextFieldName().equals("executionId")) {
+                parser.nextToken();
+                parser.skipChildren();
+            }
+            var branch = ByteBuffer.allocate(1 + value.length).put((byte) name).put(value);
+            return KeyValue.pair(parser.nextTextValue(), branch.array());
         } catch (IOException error) {
             throw new UncheckedIOException(error);
         }

@@ -1,9 +1,12 @@
-"""The join in Quix Streams, exactly once. Arguments: servers, input, output, folder, seconds a commit."""
+"""The join in Quix Streams, exactly once. Arguments: servers, input, output, folder, seconds a commit.
+
+The input is one topic of keyed events; or two, with a comma between, whose records have no key.
+"""
 
 import sys
 
 from quixstreams import Application
-from wire import join, read_event
+from wire import execution_in, join, read_event, read_record
 
 servers, source, target, folder, commit_s = sys.argv[1:]
 app = Application(
@@ -18,12 +21,23 @@ app = Application(
 
 
 def step(value, state):
-    to_store, result = join(state.get("join"), read_event(value))
+    to_store, result = join(state.get("join"), read(value))
     if to_store is not None:
         state.set("join", to_store)
     return result
 
 
-events = app.dataframe(app.topic(source, value_deserializer="bytes"))
-events.apply(step, stateful=True).filter(bool).to_topic(app.topic(target, value_serializer="bytes"))
+first, *second = (
+    app.dataframe(app.topic(own, value_deserializer="bytes")) for own in source.split(",")
+)
+if second:
+    as_bytes = {"value_serializer": "bytes", "value_deserializer": "bytes"}
+    as_text = {"key_serializer": "str", "key_deserializer": "str"}
+    read = read_record
+    events = first.concat(*second).group_by(execution_in, "execution", **as_bytes, **as_text)
+else:
+    read, events = read_event, first
+events.apply(step, stateful=True).filter(bool).to_topic(
+    app.topic(target, value_serializer="bytes", key_serializer="str" if second else "bytes")
+)
 app.run()

@@ -13,6 +13,17 @@ read_event = msgspec.json.Decoder(Event).decode
 ENDED = ""
 
 
+def execution_in(value):
+    return read_event(value).execution_id
+
+
+def read_record(value):
+    """One on a user's topic, whose whole value is its payload."""
+    event = read_event(value)
+    event.payload = msgspec.Raw(value)
+    return event
+
+
 def join(stored, event):
     """What to store now, if anything, and the result, if there is one. It leaves timeouts out."""
     if stored is None:

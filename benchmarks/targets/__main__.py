@@ -10,6 +10,8 @@ from ..bench import (
     print_table,
     servers,
 )
+from .compression import compression
+from .embedded import embedded
 from .footprint import growth, markers, memory, waiting
 from .formats import formats
 from .listeners import listeners
@@ -26,6 +28,8 @@ MEASURES = {
         rates,
         publish,
         formats,
+        compression,
+        embedded,
         ordered_rates,
         ordered_latency,
         backlog,

@@ -35,12 +35,12 @@ PAYMENT = {
 }
 
 
-def _record(name, **fields):
+def avro_record(name, **fields):
     listed = [{"name": field, "type": kind} for field, kind in fields.items()]
     return {"type": "record", "name": name, "fields": listed}
 
 
-AVRO = _record(
+AVRO = avro_record(
     "Payment",
     order="string",
     customer="long",
@@ -48,7 +48,7 @@ AVRO = _record(
     currency="string",
     state={"type": "enum", "name": "State", "symbols": ["NEW", "CAPTURED"]},
     paid_at={"type": "long", "logicalType": "timestamp-millis"},
-    card=_record("Card", brand="string", last4="int"),
+    card=avro_record("Card", brand="string", last4="int"),
     retried="boolean",
     tags={"type": "array", "items": "string"},
     note=["null", "string"],

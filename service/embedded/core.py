@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import accumulate, chain, groupby
+from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec import msgpack
@@ -42,6 +45,14 @@ OnReply = Callable[[Output], None]
 
 def _ignore(_reply: Output) -> None:
     pass
+
+
+class Batch(NamedTuple):
+    """The records of one request."""
+
+    topic: str
+    inputs: Sequence[Given]
+    replied: OnReply = _ignore
 
 
 def _parts(inputs: Iterable[Given]) -> Iterator[list[Given]]:
@@ -139,13 +150,22 @@ class Core:
         inputs: Iterable[Given],
         replied: OnReply = _ignore,
         timestamp_ms: int | None = None,
-    ) -> int:
-        """Records for the events topic, the commands topic or a user's. Returns the first one's offset."""
-        offset = int(self._inputs)
+    ) -> None:
+        """Records for the events topic, the commands topic or a user's, which may have a timestamp."""
         with self._transaction():
             self._is_clocked |= timestamp_ms is not None
             self._take(topic, inputs, replied, timestamp_ms)
-        return offset
+
+    def take_all(self, batches: list[Batch]) -> list[int]:
+        """In one transaction. Returns the offset of each batch's first record."""
+        offsets: list[int] = []
+        with self._transaction():
+            # Those that are alike take one run of the rules.
+            for (topic, replied), group in groupby(batches, attrgetter("topic", "replied")):
+                alike = [batch.inputs for batch in group]
+                offsets += accumulate(map(len, alike[:-1]), initial=self._inputs)
+                self._take(topic, chain.from_iterable(alike), replied)
+        return offsets
 
     def has_taken(self, offset: int) -> bool:
         return bool(offset < self._inputs)

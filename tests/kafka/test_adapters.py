@@ -10,11 +10,15 @@ from aiokafka.protocol.transaction import EndTxnRequest
 
 from fanin.backends.kafka.broker import KafkaBroker
 from fanin.backends.kafka.cluster import Channel, Denied
+from fanin.backends.kafka.compressing import chosen_codec
 from fanin.backends.kafka.destinations import Destinations
+from fanin.backends.kafka.packing import Batch
+from fanin.backends.kafka.unpacking import Packed
 from fanin.backends.ports import CATCH_UP_BYTES, Fenced, Partition
 from fanin.backends.settings import Settings
 from fanin.engine.records import Output, home
-from fanin.schemas.errors import Unavailable
+from fanin.schemas.errors import Misconfigured, Unavailable
+from fanin.service.kafka.searching import between
 from tests.support import event, node
 
 
@@ -54,6 +58,28 @@ async def fenced(broker):
             producer.close()
             return producer
     raise AssertionError("no coordinator")
+
+
+async def test_each_codec_gives_batches_that_brokers_and_readers_take(deployment, broker, tmp_path):
+    path, changelog = tmp_path / "kafka.properties", Partition(broker.topics.changelog("join"), 0)
+    producer, values = await fenced(broker), []
+    for number, name in enumerate(("none", "GZIP", "snappy", "lz4", "zstd")):
+        path.write_text(f"compression.type = {name}\r\n")
+        broker.cluster.codec = chosen_codec(path)
+        values.append(name.encode() * 50_000)
+        await commit(producer, broker, values[-1])
+        batch = Batch()
+        batch.add(None, values[-1])
+        sealed = Packed(0, batch.seal(0, codec=broker.cluster.codec)[1])
+        assert (sealed.codec, len(sealed.body) < 20_000) == (number, number > 0)
+    assert [seen.raw for seen in deployment.follow("merged").wait_for(5)] == values
+    assert [own.value async for own in between(broker, changelog, 0, 9)] == values
+
+    path.write_text("compression.codec=brotli")
+    with pytest.raises(
+        Misconfigured, match=r"compression\.codec: 'brotli' is not one of none, gzip"
+    ):
+        chosen_codec(path)
 
 
 async def test_a_fenced_producer_commits_nothing(deployment, broker):
