@@ -1,6 +1,7 @@
 """`fanin serve`."""
 
 import asyncio
+import gc
 import logging
 import shlex
 import signal
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 
 LAST_REQUESTS_S = 5
 WATCH_S = 2
+COLLECT_AFTER_OBJECTS = 20_000
 # Each wait and each stream is a connection, and many systems start a process with 1,024 files.
 OPEN_FILES = 4096
 
@@ -118,6 +120,11 @@ async def _serve(
             interface="asgi3",
             lifespan="off",
             ws="none",
+            # httptools would be taken if it is installed, and has no limit on the size of headers.
+            http="h11",
+            # Nothing uses the caller's address.
+            proxy_headers=False,
+            access_log=False,
             log_config=None,
             log_level="warning",
             timeout_graceful_shutdown=LAST_REQUESTS_S,
@@ -128,6 +135,9 @@ async def _serve(
             signal.signal(number, server.handle_exit)
         listener = _listen(host, port)
         url = _url(host, listener.getsockname()[1])
+        # By default, the collector would run for every few requests, and visit all that was imported.
+        gc.freeze()
+        gc.set_threshold(COLLECT_AFTER_OBJECTS)
         watching = asyncio.create_task(_stop_when_replaced(stores, server))
         async with _playing(await stores.service(), traffic) if traffic else nullcontext():
             _announce(settings, url, token_is_stored=not listed_tokens, demo=demo)
