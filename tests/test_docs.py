@@ -3,7 +3,7 @@
 A `console` block is typed into bash, and must print what it shows, where `...` stands for anything. A
 `python` or `java` block is run, and a `yaml` block is checked as nodes and saved as `nodes.yaml`. A block
 that names a file must equal it, and `json` after a schema must be what a record of that decodes to. A
-page may say `<!-- tested on: kafka -->` or `server`.
+page may say `<!-- tested on: kafka -->` or `server`. On Kafka, the topics named `shop.…` are made for it.
 """
 
 import os
@@ -59,7 +59,7 @@ class Reader:
             )
             printed = self._run(["bash", "-c", setup + command], PATH=path).stdout
             assert re.fullmatch(shown_as(expected), printed, re.S), f"$ {command}\n{printed}"
-            if command.rstrip(" -").endswith("fanin send") or command.startswith("fanin send"):
+            if re.search(r"\b(fanin send|kcat -P)\b", command):
                 self._settle()
 
     def python(self, text):
@@ -99,10 +99,15 @@ def test_the_examples(page, request, tmp_path):
             deployment = request.getfixturevalue("deployment")
             for worker in (deployment.worker("join"), deployment.worker("accumulator")):
                 worker.wait_until_ready()
-            env, settle = env | deployment.env, partial(deployment.drain, but=LEFT_WAITING)
+            shop = set(re.findall(r"topic: shop\.(\w+)", text))
+            env |= deployment.env
+            settle = partial(deployment.drain, but=LEFT_WAITING, also=shop)
             text = text.replace("localhost:9092", env["FANIN_KAFKA"]).replace(
                 '"shipping', f'"{deployment.prefix}'
             )
+            for name in shop:
+                deployment.create_topic(name)
+                text = text.replace(f"shop.{name}", deployment.topic(name))
             text = re.sub(r"\bfanin(?=\.(events|merged)\b)", deployment.prefix, text)
         elif "tested on: server" in text:
             env |= {

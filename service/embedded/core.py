@@ -47,8 +47,8 @@ def _ignore(_reply: Output) -> None:
     pass
 
 
-class Batch(NamedTuple):
-    """The records of one request."""
+class Request(NamedTuple):
+    """The records that one caller hands in."""
 
     topic: str
     inputs: Sequence[Given]
@@ -156,13 +156,13 @@ class Core:
             self._is_clocked |= timestamp_ms is not None
             self._take(topic, inputs, replied, timestamp_ms)
 
-    def take_all(self, batches: list[Batch]) -> list[int]:
-        """In one transaction. Returns the offset of each batch's first record."""
+    def take_all(self, requests: list[Request]) -> list[int]:
+        """In one transaction. Returns the offset of each request's first record."""
         offsets: list[int] = []
         with self._transaction():
             # Those that are alike take one run of the rules.
-            for (topic, replied), group in groupby(batches, attrgetter("topic", "replied")):
-                alike = [batch.inputs for batch in group]
+            for (topic, replied), group in groupby(requests, attrgetter("topic", "replied")):
+                alike = [request.inputs for request in group]
                 offsets += accumulate(map(len, alike[:-1]), initial=self._inputs)
                 self._take(topic, chain.from_iterable(alike), replied)
         return offsets

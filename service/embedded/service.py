@@ -36,7 +36,7 @@ from ..interface import (
     Search,
     Stream,
 )
-from .core import Batch, Core
+from .core import Core, Request
 from .group_commit import GroupCommit
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ _END = 2**62
 _SEARCHED_AT_ONCE = 5000
 
 
-class _Page(NamedTuple):
+class _Batch(NamedTuple):
     records: list[Published]
     # The last row that was looked at.
     reached: int
@@ -72,11 +72,11 @@ class EmbeddedService(BaseService):
         self.core.on_step = on_step
         # One thread does all of SQLite's work, so the event loop never waits for the disk.
         self._thread = ThreadPoolExecutor(1, "fanin-sqlite")
-        self._commits = GroupCommit(lambda batches: self._changing(self.core.take_all, batches))
+        self._commits = GroupCommit(lambda requests: self._changing(self.core.take_all, requests))
         self._last_published = self.core.last_published()
         self._published = asyncio.Event()
         # By stream and the row before. Followers that are at the same place share one query.
-        self._batches: LRUCache[tuple[Stream, int], _Page] = LRUCache(CACHED_BYTES, _Page.size)
+        self._batches: LRUCache[tuple[Stream, int], _Batch] = LRUCache(CACHED_BYTES, _Batch.size)
         self._querying = asyncio.Lock()
         self._ticking = asyncio.create_task(self._tick())
 
@@ -147,10 +147,10 @@ class EmbeddedService(BaseService):
 
     async def _send(self, events: Sequence[Keyed], headers: Headers) -> None:
         given = [(key, text, headers) for key, text in events]
-        await self._commits.take(Batch(self.topics.events, given))
+        await self._commits.take(Request(self.topics.events, given))
 
     async def _send_one(self, event: Keyed, headers: Headers) -> tuple[int, int]:
-        return 0, await self._commits.take(Batch(self.topics.events, [(*event, headers)]))
+        return 0, await self._commits.take(Request(self.topics.events, [(*event, headers)]))
 
     async def _progress_of(self, receipt: EventReceipt) -> Progress:
         if not self.core.has_taken(receipt.offset):
@@ -173,7 +173,7 @@ class EmbeddedService(BaseService):
 
     async def _submit(self, commands: Sequence[Keyed]) -> None:
         given = [(None, text, ()) for _, text in commands]
-        await self._commits.take(Batch(self.topics.commands, given))
+        await self._commits.take(Request(self.topics.commands, given))
 
     async def submit_for_receipt(self, commands: Sequence[bytes]) -> None:
         await self.submit(commands)
@@ -184,7 +184,7 @@ class EmbeddedService(BaseService):
     async def _ask(self, key: bytes, text: bytes) -> Reply:
         given = None, text, [(CORRELATION_HEADER, b"mine")]
         replies: list[Output] = []
-        await self._commits.take(Batch(self.topics.commands, [given], replies.append))
+        await self._commits.take(Request(self.topics.commands, [given], replies.append))
         return REPLY.decode(next(reply.value or b"" for reply in replies if reply.headers))
 
     async def view(self, kind: WorkerKind, shard: int) -> "_View":
@@ -276,7 +276,7 @@ class EmbeddedService(BaseService):
         topics = await super()._stream_topics(stream)
         return topics | self.core.catalog.publish_topics() if stream == "all" else topics
 
-    async def _batch(self, stream: Stream, after: int) -> _Page:
+    async def _batch(self, stream: Stream, after: int) -> _Batch:
         if batch := self._batches.get((stream, after)):
             return batch
         async with self._querying:
@@ -291,7 +291,7 @@ class EmbeddedService(BaseService):
                     if int(record.cursor) <= reached
                     and (stream == "all" or is_result(record.value))
                 ]
-                batch = self._batches[stream, after] = _Page(shown, reached)
+                batch = self._batches[stream, after] = _Batch(shown, reached)
             return batch
 
 

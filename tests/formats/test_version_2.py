@@ -20,6 +20,10 @@ OFFER = (
     "dc00110298a174a3743a3005cd03e8c40165c401379002a16ea165a66272616e6368a141c0a773756363657373c000"
     "000293a66272616e6368a141a174c3c00304"
 )
+ROW = (
+    "024e9aa174a3743a30a16ea66272616e6368c0a773756363657373000093a66272616e6368c0a174000080a8bebbd1"
+    "6502652a7b2269223a312c226e223a332c2270223a5b375d7d0202680276020102650206065b375d0006"
+)
 CHECKPOINT = (
     "9a028192a174010704808081a17494c402696404c2048192a1740181aa6e2f6272616e63682f41039204919202"
     "a16e920390c4036c6f67"
@@ -51,6 +55,14 @@ def test_a_forward_is_read():
     arrived = unpack(bytes.fromhex(OFFER))
     assert (arrived.execution, arrived.version, arrived.is_offer) == (b"e", 2, True)
     assert (arrived.input, arrived.record.value) == (("branch", "A", "t"), b"7")
+
+
+def test_a_forward_in_a_row_is_read():
+    a = unpack(bytes.fromhex(ROW))
+    assert (a.node_id, a.execution, a.index, a.count, a.payload) == ("n", b"e", 1, 3, b"[7]")
+    assert (a.input, a.status, a.is_picked) == (("branch", None, "t"), "success", True)
+    assert (a.record.origin, a.record.at, a.record.key) == ("t:0", START_MS, b"e")
+    assert (a.record.value, list(a.record.headers)) == (b'{"i":1,"n":3,"p":[7]}', [("h", b"v")])
 
 
 def test_a_join_with_terms_of_its_own_is_read():

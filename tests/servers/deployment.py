@@ -353,12 +353,12 @@ class Deployment:
         topic = self.topic(name)
         return self.ends([(topic, number) for number in range(self.partitions(topic))])
 
-    def lag(self, kind="join"):
-        """Records of the source and the inbox that the workers' group has not passed."""
+    def lag(self, kind="join", also=()):
+        """Records of the source, the inbox and these topics that the workers' group has not passed."""
         request = confluent_kafka.ConsumerGroupTopicPartitions(f"{self.prefix}.{kind}")
         (future,) = self.admin.list_consumer_group_offsets([request]).values()
         committed = {(p.topic, p.partition): p.offset for p in future.result().topic_partitions}
-        topics = ["events" if kind == "join" else "commands", f"internal.{kind}.inbox"]
+        topics = ["events" if kind == "join" else "commands", f"internal.{kind}.inbox", *also]
         ends = self.ends(
             [(t, n) for t in map(self.topic, topics) for n in range(self.partitions(t))]
         )
@@ -375,13 +375,13 @@ class Deployment:
                 )
             )
 
-    def is_drained(self, kind="join", but=()):
+    def is_drained(self, kind="join", but=(), also=()):
         # A command that leaves a queue may be sent on to another shard, so the lag is asked twice.
-        return not (self.lag(kind) or self.has_queued(kind, but) or self.lag(kind))
+        return not (self.lag(kind, also) or self.has_queued(kind, but) or self.lag(kind))
 
-    def drain(self, kind="join", but=()):
+    def drain(self, kind="join", but=(), also=()):
         until(
-            lambda: self.is_drained(kind, but),
+            lambda: self.is_drained(kind, but, also),
             "the workers to catch up",
             timeout_s=120,
             every_s=0.1,
