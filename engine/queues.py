@@ -94,8 +94,7 @@ def enqueue(step: Step, keeper: Timekeeper, index: bytes, inputs: list[Queued]) 
         tail = keeper.next_serial().to_bytes(12) + count.to_bytes(4) + size.to_bytes(4)
         due = due_at(time_in(first))
         key = index + b"\0" + first + tail
-        # No store has a new serial, so a run that is taken in the same transaction leaves no trace.
-        step.loaded[key] = None
+        # Not marked as new: even if this transaction takes it, the store must correct the index's due.
         step.changes[key] = timed(due, _encode(inputs[start : number + 1]))
         keeper.note_due(index, due)
         keeper.unstored_runs.append((due, key))

@@ -9,10 +9,11 @@ from fanin.engine.joins.ties import order_tied
 from fanin.engine.local import MemoryStore, run_step
 from fanin.engine.nodes.catalog import Write
 from fanin.engine.queues import Dequeuing, begin_key, count_in, enqueue, moment_in, time_in
-from fanin.engine.state import NEVER, last_due_at
+from fanin.engine.state import NEVER, index_of, last_due_at
 from fanin.engine.step import Step
 from fanin.engine.timekeeper import Timekeeper
 from fanin.engine.watermarks import Reach, Watermark
+from fanin.engine.write_buffer import WriteBuffer
 from fanin.schemas.errors import Invalid
 from tests.support import TOPICS, catalog_of, chained, node
 
@@ -113,6 +114,20 @@ def test_queues_give_every_input_once_in_order_and_split_no_moment(seed):
             run_step(store, step := Step(0), merge.put_back(step))
         assert taken == sorted(key for key, _ in queued if time_in(key) <= until_ms)
     assert not store.entries
+
+
+def test_a_run_that_is_taken_before_it_is_stored_still_changes_its_index():
+    """Only a change makes the store correct the due that the run gave the timekeeper."""
+    store, buffer, catalog = MemoryStore(), WriteBuffer(), catalog_of(node())
+    keeper = Timekeeper(TOPICS.events, catalog, catalog.subscriptions(), {})
+    begin_key(out := (step := Step(0)).scratch(), 1, b"a")
+    enqueue(step, keeper, b"Qa", [(out.getvalue(), b"")])
+    buffer.add(step)
+    store.store(step.changes)
+    merge = Dequeuing(keeper, keeper.unstored_runs, keeper.dues, 1, all_due=True)
+    run_step(store, step := Step(0), merge.load(lambda _: None, step))
+    buffer.add(step)
+    assert [*map(index_of, buffer.changes)] == [*keeper.dues] == [b"Qa"]
 
 
 def test_an_old_checkpoint_does_not_bring_a_subscription_that_was_left_behind_to_the_head():
