@@ -29,7 +29,7 @@ def _varied(records):
 
 
 def _job(deployment, codec):
-    path = deployment.folder / "kafka.properties"
+    path = deployment.folder / f"{codec}.properties"
     path.write_text(f"compression.type={codec}")
     deployment.workers = partial(deployment.workers, FANIN_KAFKA_CONFIG=str(path))
     return joining(deployment, _varied(pairs(JOINS)), JOINS)

@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from tests.servers.processes import until
-from tests.servers.site import TOKENS, Site
+from tests.servers.site import TOKENS, Site, embedded_site
 from tests.support import chained, event, node
 
 
@@ -102,3 +102,22 @@ def test_a_rejection_behind_an_open_transaction_is_waited_for(site, api, name):
         api.get(f"/api/fates/{receipt}?wait=30", timeout=0.5)
     producer.abort_transaction(60)
     assert fate(api, receipt) == "unknown_branch"
+
+
+@pytest.mark.parametrize("removed", ["events", "dead-letters"])
+def test_what_retention_has_removed_is_not_taken_for_used(deployment, removed):
+    deployment.workers(1)
+    with Site(deployment.serve(FANIN_TOKENS=TOKENS)).http() as api:
+        receipt = send(api, event("A"))
+        assert fate(api, receipt) == "unknown_node"
+        deployment.empty_topic(removed)
+        answer = api.get(f"/api/fates/{receipt}")
+        assert (answer.status_code, answer.json()["field"]) == (404, "receipt")
+
+
+def test_another_stores_receipt_is_not_found(api, name, tmp_path):
+    api.post("/api/merge-nodes", json=node(name)).raise_for_status()
+    with embedded_site(tmp_path) as other, other.http() as its_api:
+        its_api.post("/api/merge-nodes", json=node(name)).raise_for_status()
+        receipt = send(its_api, event("A", "e", name))
+    assert api.get(f"/api/fates/{receipt}").status_code == 404

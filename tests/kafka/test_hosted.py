@@ -10,7 +10,7 @@ from fanin.schemas.limits import DAY_MS, MIB
 from tests.servers.deployment import Deployment
 from tests.servers.kafka import OldKafka
 from tests.servers.processes import until
-from tests.servers.site import Site
+from tests.servers.site import TOKENS, Site
 from tests.support import chained, event, node
 
 LAG, CAP = "max.compaction.lag.ms", "max.message.bytes"
@@ -84,6 +84,18 @@ def test_a_topic_that_wants_more_replicas_than_it_has_holds_up_no_other(hosted):
     until(lambda: worker.metric("fanin_parked_records") == 10, "the results to be parked")
     deployment.alter_topic("thin", min_insync_replicas=1)
     assert len(deployment.follow("thin").wait_for(10)) == 10
+
+
+def test_an_event_whose_dead_letter_is_parked_is_not_said_to_be_used(hosted):
+    deployment = hosted("plain")
+    (worker,) = deployment.workers(1)
+    deployment.alter_topic("dead-letters", min_insync_replicas=4)
+    with Site(deployment.serve(FANIN_TOKENS=TOKENS)).http() as api:
+        receipt = api.post("/api/events?receipt=true", json=event("A")).json()["receipt"]
+        until(lambda: worker.metric("fanin_parked_records") == 1, "the dead letter to be parked")
+        assert api.get(f"/api/fates/{receipt}?wait=0.2").json()["state"] == "queued"
+        deployment.alter_topic("dead-letters", min_insync_replicas=2)
+        assert api.get(f"/api/fates/{receipt}?wait=60", timeout=70).json()["state"] == "rejected"
 
 
 def test_topics_are_made_whichever_broker_answers(hosted, old_kafka):

@@ -234,11 +234,6 @@ def test_an_id_that_is_used_again_is_compared_join_by_join(deployment, topics):
 
 
 def test_retention_excuses_only_what_it_can_have_taken(deployment, topics):
-    def empty(name):
-        ends = [TopicPartition(*place, end) for place, end in deployment.ends_of(name).items()]
-        for future in deployment.admin.delete_records(ends).values():
-            future.result()
-
     def compare(own, status):
         return replay(deployment, [own], "--compare", "--until", "1m", status=status)
 
@@ -246,10 +241,10 @@ def test_retention_excuses_only_what_it_can_have_taken(deployment, topics):
     records = [(topic, f"e{number}", start + number) for number in range(5) for topic in "ab"]
     published_by_a_worker(deployment, records, [own], 5)
     deployment.produce([event("A", to="other")])
-    empty("events")
+    deployment.empty_topic("events")
     stricter = own | {"inputNodes": from_the_start(deployment, where={"key": "e0"})}
     assert outcomes(compare(stricter, status=1)[0]) == [["merged", None]] * 4
-    empty("merged")
+    deployment.empty_topic("merged")
     said = compare(own, status=0)[1]
     assert "left out 5 joins: 5 cut by" in said and "every join of n was left out" in said
 

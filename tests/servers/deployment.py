@@ -286,6 +286,14 @@ class Deployment:
         self.admin.create_topics([new])[new.topic].result()
         until(lambda: self.partitions(new.topic) == partitions, f"{new.topic} to exist")
 
+    def empty_topic(self, name):
+        """As retention would."""
+        ends = [
+            confluent_kafka.TopicPartition(*own, end) for own, end in self.ends_of(name).items()
+        ]
+        for future in self.admin.delete_records(ends).values():
+            future.result()
+
     def delete_topic(self, name):
         self.admin.delete_topics([self.topic(name)])[self.topic(name)].result()
         until(lambda: not self.partitions(self.topic(name)), f"{name} to go")
