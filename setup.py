@@ -1,6 +1,7 @@
 """Compiles the modules that every event passes through. They are plain Python, and run without it."""
 
 import logging
+import os
 import shutil
 import sys
 import tempfile
@@ -117,7 +118,13 @@ def translate(folder):
     options = ["--explicit-package-bases", "--ignore-missing-imports", "--follow-imports=silent"]
     with chdir(folder):
         paths = [f"fanin/{path}" for path in COMPILED]
-        extensions = mypycify([*options, *paths], target_dir=str(folder / "c"), group_name=LIBRARY)
+        extensions = mypycify(
+            [*options, *paths],
+            opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),
+            debug_level=os.environ.get("MYPYC_DEBUG_LEVEL", "1"),
+            target_dir=str(folder / "c"),
+            group_name=LIBRARY,
+        )
     if sys.platform == "linux":
         for extension in extensions:
             # Most of the time goes on short calls into Python's own library.
