@@ -10,6 +10,7 @@ from ..engine.joins.stored import is_timer_key, node_of, waiting_index
 from ..engine.nodes.catalog import Catalog
 from ..engine.nodes.subscriptions import Subscriptions
 from ..engine.state import Changes, time_of
+from .checkpoint import CHECKPOINT_KEY, Checkpoint, decode_checkpoint
 from .ports import StateView, WorkingCopy
 
 Views = Sequence[StateView]
@@ -22,6 +23,10 @@ async def load_all(view: StateView | WorkingCopy, keys: Sequence[bytes]) -> Chan
     while missing := [key for key in keys if key not in found]:
         found |= await view.load(missing)
     return found
+
+
+async def load_checkpoint(view: StateView | WorkingCopy) -> Checkpoint:
+    return decode_checkpoint((await view.load([CHECKPOINT_KEY]))[CHECKPOINT_KEY])
 
 
 async def entries_of(

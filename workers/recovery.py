@@ -4,8 +4,9 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
-from ..backends.checkpoint import CHECKPOINT_KEY, Checkpoint, decode_checkpoint
+from ..backends.checkpoint import CHECKPOINT_KEY, Checkpoint
 from ..backends.ports import Broker, Fenced, Partition, WorkingCopy
+from ..backends.views import load_checkpoint
 from ..engine.sources import State
 from ..engine.state import Changes
 from ..schemas.errors import Unavailable
@@ -58,7 +59,7 @@ async def restore(context: Context, changelog: Partition, copy: WorkingCopy) -> 
             f"copying {changelog} took longer than its delete.retention.ms: raise that"
         )
     await copy.store(changes, tail.position, broker.now_ms())
-    return decode_checkpoint((await copy.load([CHECKPOINT_KEY]))[CHECKPOINT_KEY])
+    return await load_checkpoint(copy)
 
 
 @dataclass

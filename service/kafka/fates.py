@@ -7,9 +7,9 @@ gone back on. So an event that is in none of those places, looked at in that ord
 
 from collections.abc import Sequence
 
-from ...backends.checkpoint import CHECKPOINT_KEY, decode_checkpoint
 from ...backends.kafka.broker import KafkaBroker
 from ...backends.ports import Partition, Restoring, StateView
+from ...backends.views import load_checkpoint
 from ...engine.joins.packed import unpack
 from ...engine.joins.stored import held_index
 from ...engine.parking import parked_index
@@ -68,8 +68,7 @@ async def find_rejection(broker: KafkaBroker, receipt: EventReceipt) -> Publishe
 
 
 async def _position(view: StateView, partition: Partition) -> int:
-    checkpoint = decode_checkpoint((await view.load([CHECKPOINT_KEY]))[CHECKPOINT_KEY])
-    return checkpoint.positions.get(partition, 0)
+    return (await load_checkpoint(view)).positions.get(partition, 0)
 
 
 async def _time_of(broker: KafkaBroker, source: Partition, receipt: EventReceipt) -> int:

@@ -7,7 +7,6 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Seq
 from functools import partial
 from typing import Self, get_args
 
-from ...backends.checkpoint import CHECKPOINT_KEY, decode_checkpoint
 from ...backends.kafka.broker import KafkaBroker
 from ...backends.kafka.cluster import Denied
 from ...backends.kafka.deployment import open_deployment
@@ -17,6 +16,7 @@ from ...backends.ports import Partition
 from ...backends.redis.server import RedisServer
 from ...backends.redis.shards import RedisView
 from ...backends.settings import Settings
+from ...backends.views import load_checkpoint
 from ...engine.nodes.catalog import Catalog, Write
 from ...engine.records import Headers, Output, home
 from ...engine.sources import Answer
@@ -243,7 +243,7 @@ class KafkaService(BaseService):
 
     async def shard_status(self, kind: WorkerKind, shard: int) -> ShardStatus:
         view = await self.view(kind, shard)
-        checkpoint = decode_checkpoint((await view.load([CHECKPOINT_KEY]))[CHECKPOINT_KEY])
+        checkpoint = await load_checkpoint(view)
         positions = checkpoint.progress()
         topics = [self.topics.source(kind), self.topics.inbox(kind)]
         if kind == "join":
