@@ -2,10 +2,13 @@
 
 import logging
 import os
+import shlex
 import shutil
 import sys
+import sysconfig
 import tempfile
 from contextlib import chdir
+from importlib.util import find_spec
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -81,6 +84,26 @@ COMPILED = [
     "schemas/parsing.py",
 ]
 LIBRARY = "fanin.engine._compiled"
+# Zig's makers publish it on PyPI, and it is a whole C compiler, with the C library's headers.
+ZIG = "ziglang>=0.17,<0.18; platform_machine == 'x86_64' or platform_machine == 'aarch64'"
+
+
+def needs_zig():
+    """As in `python:slim`, which has Python's headers but no compiler. Whoever sets CC has chosen one."""
+    return (
+        sys.platform == "linux"
+        and "CC" not in os.environ
+        and not shutil.which(sysconfig.get_config_var("CC").split()[0])
+        and Path(sysconfig.get_path("include"), "Python.h").exists()
+    )
+
+
+def use_zig(folder):
+    # Left to itself, it would use all the instructions that this processor has.
+    compiler = shlex.join([sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline"])
+    os.environ.update(
+        CC=compiler, LDSHARED=f"{compiler} -shared", ZIG_GLOBAL_CACHE_DIR=str(folder / "zig")
+    )
 
 
 class Compile(build_ext):
@@ -92,6 +115,8 @@ class Compile(build_ext):
         self.remove_libraries()
         try:
             with tempfile.TemporaryDirectory() as folder:
+                if needs_zig() and find_spec("ziglang"):
+                    use_zig(Path(folder))
                 self.distribution.ext_modules = translate(Path(folder))
                 build = build_ext(self.distribution, build_temp=folder)
                 build.ensure_finalized()
@@ -132,4 +157,8 @@ def translate(folder):
     return extensions
 
 
-setup(ext_modules=[Extension(LIBRARY, [])], cmdclass={"build_ext": Compile})
+setup(
+    ext_modules=[Extension(LIBRARY, [])],
+    cmdclass={"build_ext": Compile},
+    setup_requires=[ZIG] if needs_zig() else [],
+)
