@@ -75,10 +75,14 @@ class Rounds:
                     await self._finish()
                 elif self._is_unfinished:
                     await self._finish()
+                await asyncio.sleep(ROUND_S / 2)
+                if is_wanted:
+                    # Shards reach a round's targets a commit later, and what is due need not wait longer.
+                    await self._finish()
             except Unavailable as error:
                 log.warning("timeouts and ordered events are held: %s", error)
                 await asyncio.sleep(RETRY_S)
-            await asyncio.sleep(ROUND_S)
+            await asyncio.sleep(ROUND_S / 2)
 
     async def log_holds(self) -> None:
         """Name the topics that hold timeouts and events, and the nodes whose they hold."""
