@@ -40,6 +40,7 @@ class Table(NamedTuple):
     route: str
     inputs: list[str]
     peers: list[str]
+    events: int
     # The share of the results that is timed, and the rates at which latency is measured.
     span: tuple[float, float]
     rates: list[int]
@@ -49,7 +50,8 @@ TABLES = {
     "keyed": Table(
         KEYED,
         ["events"],
-        ["floor", "tuned", "fanin", "rocksdb", "windowed", "quix-5s", "quix", "faust"],
+        ["floor", "tuned", "fanin", "rocksdb", "windowed", "quix-5s", "quix-1s", "quix", "faust"],
+        2_000_000,
         TIMED_SPAN,
         [200, 2000],
     ),
@@ -57,13 +59,14 @@ TABLES = {
     "topics": Table(
         ON_TOPICS,
         ["a", "b"],
-        ["tuned", "fanin", "avro", "rocksdb", "windowed", "quix-5s", "quix-1s", "quix"],
+        ["tuned", "fanin", "avro", "rocksdb", "windowed", "quix-5s", "quix-1s"],
+        1_000_000,
         (0.05, 0.99),
         [2000],
     ),
 }
 WITH_LATENCY = ("fanin", "tuned", "rocksdb", "quix")
-FAUST_EVENTS = 200_000
+FAUST_EVENTS = 100_000
 
 
 AVRO = avro_record(
@@ -251,7 +254,7 @@ def compare(bench, table, peers, events, runs, *, with_latency):
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(TABLES)))
-@click.option("--events", default=2_000_000, show_default=True)
+@click.option("--events", type=int, help="In place of each table's own number.")
 @click.option("--runs", default=3, show_default=True)
 @click.option("--peer", "chosen", multiple=True, type=click.Choice(list(LABELS)))
 @click.option("--latency/--no-latency", "with_latency", default=True)
@@ -261,7 +264,8 @@ def main(names, events, runs, chosen, with_latency, plot_path):
     with servers() as bench:
         for table in map(TABLES.get, names or TABLES):
             peers = [peer for peer in table.peers if peer in (chosen or table.peers)]
-            found = compare(bench, table, peers, events, runs, with_latency=with_latency)
+            count = events or table.events
+            found = compare(bench, table, peers, count, runs, with_latency=with_latency)
             rates[table.route] = report(table, found)
     plot(rates, plot_path)
 
