@@ -3,7 +3,7 @@
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build
-# Without a compiler, fanin would install all the same, and be slower.
+# Without a compiler, the build would fetch Zig, which is a larger download.
 RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev
 # The environment gets no pip of its own, which keeps it small.
 RUN python -m venv --without-pip /opt/fanin

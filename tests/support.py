@@ -17,7 +17,7 @@ from fanin.schemas.topics import Topics
 
 ROOT = Path(__file__).parents[1]
 TOPICS = Topics()
-# For building the project quickly, and as a machine with no C compiler would.
+# For building the project quickly, as plain Python.
 NO_COMPILER = os.environ | {"CC": "false"}
 START_MS = 1_746_100_800_000  # 2025-05-01T12:00:00Z
 

@@ -41,11 +41,14 @@ class Reader:
 
     def __init__(self, folder, env, settle):
         self._folder, self._env, self._settle = folder, env, settle
+        self._functions = ""
         (folder / "examples").symlink_to(ROOT / "examples")
 
     def console(self, text):
-        steps, setup = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.M), ""
+        steps, setup = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.M), self._functions
         for command, expected in steps:
+            if "() {" in command:
+                self._functions += command + "\n"
             if command.startswith("cd ") or "() {" in command:
                 setup += command + "\n"
                 continue

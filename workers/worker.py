@@ -92,7 +92,7 @@ class Worker:
             self._settings.prefix,
         )
         if not is_compiled():
-            log.info("this install is not compiled: with a C compiler, it would be much faster")
+            log.info("this install is not compiled, and so is slower: `pip install -v` says why")
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(rounds.run())
             tasks.create_task(every(DISCOVER_S, partial(self._discover, context)))

@@ -162,4 +162,5 @@ def _problems(topic: str, spec: Spec, partitions: int, config: dict[str, str]) -
 
 
 def alter_command(topic: str, name: str, value: str) -> str:
-    return f"kafka-configs.sh --alter --topic {topic} --add-config {name}={value}"
+    tool = 'kafka-configs.sh --bootstrap-server "$FANIN_KAFKA"'
+    return f"{tool} --alter --topic {topic} --add-config {name}={value}"

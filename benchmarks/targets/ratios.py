@@ -183,6 +183,9 @@ def sizes(bench):
         "CPU an event, 1,000,000 joins waiting over 100,000": growth_in_cpu(
             bench, among_waiting, 100_000, 1_000_000
         ),
+        "CPU an event in order of time, 1,000,000 joins waiting over 100,000": growth_in_cpu(
+            bench, among_waiting, 100_000, 1_000_000, lambda _: [NODE | {"ordering": "time"}]
+        ),
         "CPU an event, 4 workers over 1": growth_in_cpu(
             bench, lambda deployment, count: joining(deployment, workers=count), 1, 4
         ),

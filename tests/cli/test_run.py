@@ -180,12 +180,13 @@ def test_this_install_is_compiled_if_it_could_be():
     is_editable = "site-packages" not in engine.__file__
     compiler = os.environ.get("CC", sysconfig.get_config_var("CC")).split()[0]
     has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
-    can_compile = compiler != "false" and shutil.which(compiler) and has_headers
+    has_compiler = shutil.which(compiler) or (sys.platform == "linux" and "CC" not in os.environ)
+    can_compile = compiler != "false" and has_compiler and has_headers
     assert engine.is_compiled() == bool(can_compile and not is_editable)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_runs_when_installed_with_no_compiler(source, clean, tmp_path):
+def test_it_runs_when_compiling_fails(source, clean, tmp_path):
     def call(*command):
         subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, env=NO_COMPILER)
 
@@ -207,6 +208,24 @@ def test_it_runs_when_installed_with_no_compiler(source, clean, tmp_path):
     )
     assert list((tmp_path / "venv").glob("lib/*/site-packages/fanin/backends/redis/lua/load.lua"))
     assert not list((tmp_path / "venv").glob("lib/*/site-packages/fanin/**/*.so"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux fetches a compiler")
+def test_a_machine_with_no_compiler_fetches_one(clean, tmp_path):
+    def uv(*command):
+        env = {name: value for name, value in os.environ.items() if name != "CC"}
+        env |= {"PATH": str(tmp_path), "MYPYC_OPT_LEVEL": "0", "MYPYC_DEBUG_LEVEL": "0"}
+        subprocess.run([sys.executable, "-m", "uv", *command], cwd=tmp_path, check=True, env=env)
+
+    copy = copy_of_project(tmp_path)
+    # All the modules would take minutes, and show nothing more.
+    script = (copy / "setup.py").read_text()
+    (copy / "setup.py").write_text(script.replace("in COMPILED]", "in ['engine/step.py']]"))
+    uv("venv", "--python", sys.executable, "venv")
+    uv("pip", "install", "--python", "venv", copy)
+    assert list((tmp_path / "venv").glob("lib/*/site-packages/fanin/engine/step.*.so"))
+    program = [tmp_path / "venv/bin/fanin"]
+    assert fanin("run", NODES, EVENTS, program=program, cwd=tmp_path).stdout == clean
 
 
 def test_samples_for_a_topic_may_have_keys_and_headers_and_codes_keep_their_zeros(tmp_path):

@@ -1,6 +1,8 @@
 """Unsafe set-ups, `fanin doctor`, lag, metrics and traces."""
 
 import json
+import re
+import shlex
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -41,6 +43,14 @@ def test_an_unsafe_topic_is_refused_with_its_fix(deployment, topic, partitions, 
     said = refusal(deployment)
     assert deployment.topic(topic) in said
     assert fix in said
+
+
+def test_the_fix_works_as_it_is_printed(deployment):
+    deployment.create_topic("events", 4)
+    command = re.search(r"kafka-configs\.sh (.*=LogAppendTime)", refusal(deployment))[1]
+    typed = command.replace("$FANIN_KAFKA", deployment.env["FANIN_KAFKA"])
+    run_java("kafka.admin.ConfigCommand", *shlex.split(typed))
+    deployment.worker().wait_until_ready()
 
 
 def test_eviction_and_another_shard_count_are_refused(deployment, own_redis):
