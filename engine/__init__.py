@@ -2,7 +2,7 @@
 
 
 def is_compiled() -> bool:
-    """`setup.py` compiles the rules where there is a compiler, and they then run several times as fast."""
+    """`setup.py` compiles the rules if it can, and they then run several times as fast."""
     from . import step
 
     return not str(step.__file__).endswith(".py")

@@ -92,7 +92,7 @@ class Worker:
             self._settings.prefix,
         )
         if not is_compiled():
-            log.info("this install is not compiled, and so is slower: `pip install -v` says why")
+            log.info("this install is editable or could not be compiled, and so is much slower")
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(rounds.run())
             tasks.create_task(every(DISCOVER_S, partial(self._discover, context)))

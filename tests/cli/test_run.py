@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import platform
 import pty
 import select
 import shutil
@@ -18,6 +19,10 @@ from tests.support import NO_COMPILER, ROOT, copy_of_project, event, node
 
 NODES, EVENTS = ROOT / "examples/checkout/nodes.yaml", ROOT / "examples/checkout/events.jsonl"
 AS_JSON = json.dumps(node("checkout", ["payment", "inventory"], timeoutSeconds=120), indent="\t")
+HAS_HEADERS = Path(sysconfig.get_path("include"), "Python.h").exists()
+CAN_USE_ZIG = (
+    HAS_HEADERS and sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
+)
 
 
 @pytest.fixture(scope="module")
@@ -179,9 +184,8 @@ def test_a_progress_bar_shows_on_a_terminal():
 def test_this_install_is_compiled_if_it_could_be():
     is_editable = "site-packages" not in engine.__file__
     compiler = os.environ.get("CC", sysconfig.get_config_var("CC")).split()[0]
-    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
-    has_compiler = shutil.which(compiler) or (sys.platform == "linux" and "CC" not in os.environ)
-    can_compile = compiler != "false" and has_compiler and has_headers
+    has_compiler = shutil.which(compiler) or (CAN_USE_ZIG and "CC" not in os.environ)
+    can_compile = compiler != "false" and has_compiler and HAS_HEADERS
     assert engine.is_compiled() == bool(can_compile and not is_editable)
 
 
@@ -210,7 +214,7 @@ def test_it_runs_when_compiling_fails(source, clean, tmp_path):
     assert not list((tmp_path / "venv").glob("lib/*/site-packages/fanin/**/*.so"))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux fetches a compiler")
+@pytest.mark.skipif(not CAN_USE_ZIG, reason="the build fetches no compiler on this machine")
 def test_a_machine_with_no_compiler_fetches_one(clean, tmp_path):
     def uv(*command):
         env = {name: value for name, value in os.environ.items() if name != "CC"}
