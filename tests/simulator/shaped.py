@@ -41,7 +41,7 @@ NODES = [
         cancelOn=[read_from(VETOES, "veto", **_PICKED), {"topic": VETOES, "tombstones": True}],
         **_WARNING,
     ),
-    node("pages", "", timeoutFrom="last_event", **_WARNING),
+    node("pages", "", expectedBranchCount=None, timeoutFrom="last_event", **_WARNING),
     node("book", [chained("pages"), "A"], requireOpen=True, **_WARNING),
     node("quick", "", expectedBranchCount=2, requireOpen=True, **_WARNING),
     node("quick-parent", [chained("quick"), "A"], timeoutFrom="last_event", **_WARNING),
