@@ -10,6 +10,7 @@ from ..queues import enqueue, queue_index
 from ..records import BY_BROKER, BY_PRODUCER, BY_READER, home
 from ..step import Step
 from ..timekeeper import Timekeeper
+from ..watermarks import ALLOWANCE_MS
 from .arrivals import Arrival, move
 from .bound import Present
 from .cache import JoinCache
@@ -74,7 +75,10 @@ class Router:
         if arrived.is_offer and arrived.is_at_once and arrived.came_by != _QUEUE:
             # An offer opens no join, so it must not pass the event that is to open the one it is for.
             has_join = self._cache.read(arrived.slot).join is not None
-            arrived.is_at_once = has_join or not arrived.node.is_ordered
+            if arrived.node.is_ordered and not has_join:
+                # That event's broker may be ahead of this worker's clock.
+                arrived.record = arrived.record.timed(arrived.record.at + ALLOWANCE_MS, BY_READER)
+                arrived.is_at_once, arrived.packed = False, b""
         if arrived.came_by == _QUEUE:
             self._cache.count_event(arrived, -1)
         elif not arrived.is_at_once:

@@ -6,6 +6,7 @@ import pytest
 
 from fanin.backends.ports import Partition
 from fanin.engine.records import home
+from fanin.engine.watermarks import SKEW_MS
 from fanin.schemas.jsontext import dumps
 from tests.support import TOPICS, chained, event, node
 
@@ -55,11 +56,16 @@ def test_a_queued_events_result_reaches_the_chain_as_it_was_though_its_topic_is_
     assert play(history) == {("up", "e"): 1, ("down", "e"): 1}
 
 
-def test_a_record_that_counts_from_reading_finds_the_join_that_a_queued_event_opens():
+@pytest.mark.parametrize("ahead_ms", [0, SKEW_MS])
+def test_a_record_that_counts_from_reading_finds_the_join_that_a_queued_event_opens(ahead_ms):
+    """The event's broker may be ahead of the one that the worker has its time from."""
+
     async def history(world, scene):
+        scene.kafka.skew = lambda: 0
         scene.define(reading("n", "B", timeFrom="read"))
         world.join()
         await asyncio.sleep(3)
+        scene.kafka.logs[Partition(TOPICS.events, 0)].skew_ms = ahead_ms
         send(scene, "B")
         await until_queued(world)
         scene.delete("n")
