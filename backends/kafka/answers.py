@@ -30,5 +30,10 @@ def listed_offset(row: Row) -> ListedOffset:
 
 
 def error_code(row: Row) -> int:
-    """For DeleteRecords, OffsetCommit and AddPartitionsToTxn, whose rows end with their code."""
-    return int(row[-1])
+    """For OffsetCommit and AddPartitionsToTxn. Rows are read from their start, as tags may follow."""
+    return int(row[0])
+
+
+def deletion_code(row: Row) -> int:
+    """For DeleteRecords, whose code follows the log's new start."""
+    return int(row[1])

@@ -17,7 +17,7 @@ from ..ports import FETCH_BYTES, Fetched, Partition, corrected_offset
 from ..settings import DEFAULT_SHARDS, Settings, wall_clock_ms
 from ..shared_call import SharedCall
 from . import coordinating, offsets, provision, reading
-from .answers import Produced, error_code, produced
+from .answers import Produced, deletion_code, error_code, produced
 from .cluster import MOST_QUICK_REQUESTS, Cluster, Denied, by_partition, by_topic, error_name
 from .connections import REQUEST_TIMEOUT_MS
 from .destinations import Destinations
@@ -239,7 +239,7 @@ class KafkaBroker:
             self._tending,
             rows,
             lambda topics: DeleteRecordsRequest(topics, REQUEST_TIMEOUT_MS // 2),
-            error_code,
+            deletion_code,
         )
         for partition, code in answers.items():
             self.cluster.check(partition, code)

@@ -3,6 +3,9 @@
 import json
 import subprocess
 
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import OffsetSpec
+
 from tests.support import ROOT, event, node
 
 RETRYING = """
@@ -100,3 +103,20 @@ def test_a_faust_app_sends_events_and_sees_no_aborted_result(deployment, with_fa
         "values": [2],
     }
     assert '"value":2' in deployment.fanin("send", "--wait", "-", stdin=json.dumps(command)).stdout
+
+
+def test_a_worker_outlives_trimming_its_inbox(deployment, with_faust):
+    """This aiokafka ends each row of that answer with its tags."""
+    hasty = "from fanin.workers import worker; worker.TRIM_S = 0.1; import fanin.cli.__main__"
+    deployment.apply(node())
+    (worker,) = deployment.workers(1, program=[with_faust, "-c", hasty])
+    inbox = TopicPartition(deployment.topic("internal.join.inbox"), 1)
+
+    def start():
+        (found,) = deployment.admin.list_offsets({inbox: OffsetSpec.earliest()}).values()
+        return found.result().offset
+
+    for _ in range(2):
+        before = start()
+        deployment.produce([event("A", n) for n in range(20)], partition=lambda _: 0)
+        worker.wait_for(lambda before=before: start() > before, "the inbox was trimmed")
